@@ -1,0 +1,26 @@
+# CUTLASS and PyTorch come from a conda prefix or from Python packages, and are used through imported targets.
+
+# Sets `result` to the folder of an installed Python package, without importing it.
+function(hilt_python_package_dir result package)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+      "import importlib.util as u; print(list(u.find_spec('${package}').submodule_search_locations)[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
+hilt_python_package_dir(cutlass_package cutlass_library)
+find_path(HILT_CUTLASS_INCLUDE cute/tensor.hpp HINTS "${cutlass_package}/source/include" REQUIRED)
+add_library(hilt::cutlass INTERFACE IMPORTED)
+target_include_directories(hilt::cutlass INTERFACE ${HILT_CUTLASS_INCLUDE})
+
+# find_package(Torch) would bring the unstable C++ ABI and PyTorch's own CUDA settings.
+function(hilt_find_torch)
+  hilt_python_package_dir(torch_package torch)
+  find_path(HILT_TORCH_INCLUDE torch/csrc/stable/library.h HINTS "${torch_package}/include" REQUIRED)
+  find_library(HILT_TORCH_LIBRARY torch_cpu HINTS "${torch_package}/lib" REQUIRED)
+  add_library(hilt::torch INTERFACE IMPORTED)
+  target_include_directories(hilt::torch INTERFACE ${HILT_TORCH_INCLUDE})
+  target_link_libraries(hilt::torch INTERFACE ${HILT_TORCH_LIBRARY})
+  target_compile_definitions(hilt::torch INTERFACE TORCH_TARGET_VERSION=0x0209000000000000)
+endfunction()

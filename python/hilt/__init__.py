@@ -1,0 +1,19 @@
+"""Low-precision GEMM kernels for PyTorch that arrive compiled."""
+
+from . import kernels, reference
+from ._version import __version__
+from .formats import QuantizedTensor
+from .ops.gemm import linear, scaled_mm
+from .ops.quantize import amax, dequantize, quantize
+
+__all__ = [
+    "QuantizedTensor",
+    "__version__",
+    "amax",
+    "dequantize",
+    "kernels",
+    "linear",
+    "quantize",
+    "reference",
+    "scaled_mm",
+]

@@ -1,0 +1,42 @@
+"""Defines ops in the hilt namespace. The native binding supplies their CUDA kernels."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from .. import _native
+
+_library = torch.library.Library("hilt", "DEF")
+
+
+def define(
+    schema: str, *, check: Callable[..., None], cpu: Callable[..., Any], fake: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Registers an op and returns it. All three functions take the op's arguments."""
+    name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+
+    def checked(implementation: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            check(*args)
+            return implementation(*args)
+
+        return run
+
+    _library.impl(name, checked(cpu), "CPU")
+    torch.library.register_fake(f"hilt::{name}", checked(fake), lib=_library)
+    if not _native.available():
+        _library.impl(name, lambda *_: _native.libraries(), "CUDA")  # Raises the reason.
+    op: Callable[..., Any] = getattr(torch.ops.hilt, name).default
+    return op
+
+
+def explain(error: Exception, check: Callable[..., None], *args: Any) -> NoReturn:
+    """Raises the clearest exception for an op that failed on these arguments."""
+    try:
+        check(*args)
+    except (TypeError, ValueError) as cause:
+        raise cause from None
+    if "CUDA out of memory" in str(error):  # The stable ABI passes on no exception types.
+        raise torch.OutOfMemoryError(str(error)) from None
+    raise error

@@ -1,0 +1,1 @@
+"""Turns the kernel catalogue into CUDA sources and CMake variables."""

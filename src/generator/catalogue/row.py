@@ -1,0 +1,27 @@
+"""One kernel of the catalogue."""
+
+from dataclasses import dataclass
+
+CPP_DTYPES = {"e4m3": "DType::E4M3", "e5m2": "DType::E5M2", "bf16": "DType::BF16", "f16": "DType::F16", "f32": "DType::F32"}
+
+
+@dataclass(frozen=True)
+class Row:
+    family: str
+    label: str  # Follows the family in the kernel's name, which stays the same from release to release.
+    header: str  # Under src/kernels.
+    instance: str  # The C++ type, in namespace hilt, that make_row takes.
+    unit: str  # Rows of one family and unit share a source file, because parsing headers dominates compile time.
+    essential: bool = True  # Part of the small kernel set, which can still run every problem.
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.label}"
+
+    @property
+    def source(self) -> str:
+        return f"{self.family}_{self.unit}"
+
+
+def cpp_family(family: str) -> str:
+    return f"Family::{family.capitalize()}"

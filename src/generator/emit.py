@@ -1,0 +1,90 @@
+"""The text of every generated file."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .catalogue.row import Row
+from .targets import FAMILIES, Target
+
+SOURCE_ROOT = Path(__file__).resolve().parent.parent
+
+
+def inputs() -> list[Path]:
+    """The files that the generated ones depend on: the catalogue, and the headers that the libraries share."""
+    return sorted(path for pattern in ("*.py", "*.hpp") for path in SOURCE_ROOT.rglob(pattern))
+
+
+def build_id(release: str, kernel_set: str) -> str:
+    """Equal in libraries that can work together, whichever targets were built beside them."""
+    digest = hashlib.sha256(kernel_set.encode())
+    for path in inputs():
+        digest.update(path.read_bytes())
+    return f"{release}-{digest.hexdigest()[:12]}"
+
+
+def cpp_file(headers: Iterable[str], body: Iterable[str]) -> str:
+    includes = [f'#include "kernels/{header}"' for header in sorted(set(headers))]
+    return "\n".join(["// Generated from the catalogue.", *includes, "namespace hilt {", *body, "}", ""])
+
+
+def kernel_source(source: str, rows: Sequence[Row]) -> str:
+    entries = [f'    make_row<{row.instance}>("{row.name}"),' for row in rows]
+    body = [f"Rows {source}_rows() {{", "  static const Row rows[] = {", *entries, "  };", "  return rows;", "}"]
+    return cpp_file((row.header for row in rows), body)
+
+
+def pack_source(target: Target, sources: Sequence[str]) -> str:
+    body = [
+        *(f"Rows {source}_rows();" for source in sources),
+        'extern "C" HILT_API const Pack* hilt_kernel_pack() {',
+        f"  static const Rows sources[] = {{{', '.join(f'{source}_rows()' for source in sources)}}};",
+        f"  static const Pack pack{{kBuildId, {target.number}, sources}};",
+        "  return &pack;",
+        "}",
+    ]
+    return cpp_file(["pack.hpp"], body)
+
+
+def gencode(family: str, targets: Iterable[Target]) -> list[str]:
+    return [f"-gencode=arch={FAMILIES[family]},code={code}" for target in targets for code in target.codes(family)]
+
+
+def generate(rows: Sequence[Row], targets: Sequence[Target], identity: str) -> dict[str, str]:
+    """Maps each generated file's name to its text."""
+    families = [family for family in FAMILIES if any(family in target.families for target in targets)]
+    by_source: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.family in families:
+            by_source[row.source].append(row)
+
+    def sources(*wanted: str) -> list[str]:
+        return [source for source, members in by_source.items() if members[0].family in wanted]
+
+    files = {f"{source}.cu": kernel_source(source, members) for source, members in by_source.items()}
+    files["build_id.cpp"] = cpp_file([], [f'extern const char kBuildId[] = "{identity}";'])
+    variables = {
+        "GENERATOR_INPUTS": [path.as_posix() for path in inputs()],
+        "FAMILIES": families,
+        "PACKS": [str(target.number) for target in targets],
+    }
+    for family in families:
+        variables[f"{family}_SOURCES"] = [f"${{CMAKE_CURRENT_LIST_DIR}}/{source}.cu" for source in sources(family)]
+        variables[f"{family}_GENCODE"] = gencode(family, (target for target in targets if family in target.families))
+    for target in targets:
+        files[f"pack_sm{target.number}.cpp"] = pack_source(target, sources(*target.families))
+        variables[f"{target.number}_FAMILIES"] = list(target.families)
+        for family in target.families:
+            variables[f"{target.number}_{family}_GENCODE"] = gencode(family, [target])
+    files["kernels.cmake"] = "".join(f'set(HILT_{name} "{";".join(values)}")\n' for name, values in variables.items())
+    return files
+
+
+def write_changed(folder: Path, files: dict[str, str]) -> None:
+    """Leaves unchanged files alone, so that their timestamps do not cause a rebuild."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        path = folder / name
+        if not path.exists() or path.read_text(encoding="utf-8") != text:
+            path.write_text(text, encoding="utf-8")

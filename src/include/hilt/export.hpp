@@ -1,0 +1,3 @@
+#pragma once
+
+#define HILT_API __attribute__((visibility("default")))

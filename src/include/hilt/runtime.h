@@ -1,0 +1,34 @@
+// Questions about the installed libraries, and control over kernel selection. Plain C, so that ctypes can call it.
+//
+// A function that takes `text` returns 0 and its answer there, or 1 and the cause of its failure. The text is valid
+// until the thread's next call.
+#pragma once
+
+#include "hilt/export.hpp"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// "<version>-cuda<toolkit version>-<hash>". Libraries work together only if their ids are equal.
+HILT_API const char* hilt_build_id(void);
+
+// The newest CUDA version that the driver supports, as 1000 * major + 10 * minor; 0 without a driver.
+HILT_API int hilt_driver_version(void);
+
+// Opens a target's kernel pack, without touching a GPU, and lists its kernels, one on a line.
+HILT_API int hilt_list_kernels(int target, const char** text);
+
+// "<target> <family>": what would serve a GPU of this compute capability under this driver.
+HILT_API int hilt_resolve_gpu(int major, int minor, int driver_version, const char** text);
+
+// Makes every thread use the named kernel wherever its op runs. Options follow the name as " key=value", and an
+// empty request restores automatic selection.
+HILT_API int hilt_force_kernel(const char* request, const char** text);
+
+// The name of the kernel that this process launched last, or an empty string.
+HILT_API const char* hilt_last_kernel(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,103 @@
+#include "runtime/gemm_select.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/error.hpp"
+
+namespace hilt::gemm {
+namespace {
+
+constexpr int kSharedBytes = 227 * 1024;
+
+bool can_run(const Op::Traits& traits, const Problem& problem) {
+  return traits.a == problem.a && traits.b == problem.b && (problem.fast_accum || !traits.fast_accum) &&
+         (problem.k > 0 || traits.schedule == Schedule::Mma);  // TMA cannot describe an empty matrix.
+}
+
+struct Estimate {
+  Options options;
+  double time;
+};
+
+Estimate estimate(const Op::Traits& tile, const Problem& problem, int multiprocessors) {
+  const double tiles = 1.0 * ceil_div(problem.m, tile.tile_m) * ceil_div(problem.n, tile.tile_n);
+  const int steps = ceil_div(problem.k, kPromotionDepth);
+  Options options;
+  if (tile.schedule == Schedule::Split) {
+    options.split = std::clamp<int>(multiprocessors / tiles, 1, std::min(8, steps));
+    options.prefetch = 16;
+    options.lead = 8;
+  }
+  const double step = std::max(tile.tile_m * tile.tile_n / 32.0, 3.0 * (tile.tile_m + tile.tile_n));
+  return {options, std::ceil(tiles * options.split / multiprocessors) * (step * steps / options.split + 2000) *
+                       (tile.schedule == Schedule::Split && problem.m > 256 ? 2 : 1)};
+}
+
+Plan forced_plan(const Forced& forced, Kernel<Op> kernel, const Problem& problem, int multiprocessors) {
+  const Op::Traits& traits = kernel.traits();
+  require(can_run(traits, problem), "the forced kernel ", forced.name, " cannot multiply ", problem.a, " by ",
+          problem.b, " with K = ", problem.k, problem.fast_accum ? "" : " and accurate accumulation");
+  Options options = estimate(traits, problem, multiprocessors).options;
+  size_t known = 0;
+  const auto read = [&](const char* key, int& value, int least, int most) {
+    if (!forced.options.contains(key)) return;
+    ++known;
+    value = forced.options.at(key);
+    require(value >= least && value <= most, key, " is ", value, ", but must be from ", least, " to ", most);
+  };
+  read("split", options.split, 1, 8);
+  read("stages", options.stages, 1, kMaxStages);
+  read("prefetch", options.prefetch, 0, 1024);
+  read("lead", options.lead, 0, 1024);
+  read("cluster_m", options.cluster_m, 1, 2);
+  if (options.cluster_m == 2) options.cluster_n = 1;
+  read("cluster_n", options.cluster_n, 1, 2);
+  if (options.cluster_n == 2) options.cluster_m = 1;
+  read("group", options.group, 2, 1024);
+  read("flags", options.flags, 0, 1024);
+  require(known == forced.options.size(),
+          "a GEMM's options are split, stages, prefetch, lead, cluster_m, cluster_n and group");
+  if (traits.schedule == Schedule::Split) {
+    options.split = std::min(options.split, ceil_div(problem.k, kPromotionDepth));
+    while (split_shared_bytes(traits.tile_m, traits.tile_n, options.split, options.stages) > kSharedBytes) {
+      --options.stages;
+    }
+  }
+  return {kernel, options};
+}
+
+}  // namespace
+
+Plan best_plan(const Problem& problem, std::span<const Kernel<Op>> kernels, int multiprocessors) {
+  Plan best{};
+  double least = INFINITY;
+  for (const Kernel<Op>& kernel : kernels) {
+    if (best.kernel.row && kernel.row->family < best.kernel.row->family) break;
+    if (!can_run(kernel.traits(), problem)) continue;
+    const auto [options, time] = estimate(kernel.traits(), problem, multiprocessors);
+    if (time < least) {
+      least = time;
+      best = {kernel, options};
+    }
+  }
+  if (!best.kernel.row) fail("this build of hilt has no kernel that multiplies ", problem.a, " by ", problem.b);
+  return best;
+}
+
+Plan select_plan(const Problem& problem, const Device& device) {
+  const auto& kernels = kernels_of<Op>(device);
+  if (const auto forced = forced_kernel(device)) {
+    for (const Kernel<Op>& kernel : kernels) {
+      if (forced->name == kernel.row->name) return forced_plan(*forced, kernel, problem, device.multiprocessors);
+    }
+  }
+  constexpr size_t kMostRemembered = 4096;
+  thread_local std::map<std::pair<int, Problem>, Plan> plans;
+  const std::pair key{device.index, problem};
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  if (plans.size() == kMostRemembered) plans.clear();
+  return plans.emplace(key, best_plan(problem, kernels, device.multiprocessors)).first->second;
+}
+
+}  // namespace hilt::gemm

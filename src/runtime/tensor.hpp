@@ -1,0 +1,19 @@
+// Checks and slices of the public views, for the ops.
+#pragma once
+
+#include "hilt/tensor.hpp"
+
+namespace hilt {
+
+void require_float(DType dtype, const char* name);
+void require_quantized(const QuantizedMatrix& matrix, const char* name);
+void require_output(const Matrix& out, int64_t rows, int64_t cols);
+
+inline void* offset(void* data, DType dtype, int64_t elements) {
+  return static_cast<char*>(data) + elements * size_of(dtype);
+}
+
+// A scale's stride as the kernels want it: zero when one value serves every row.
+inline int64_t scale_stride(const Vector& scale) { return scale.size == 1 ? 0 : scale.stride; }
+
+}  // namespace hilt

@@ -1,4 +1,4 @@
-# Each kernel family is compiled once and assembled for all of its targets; nvprune then cuts out each pack's share.
+# A family is compiled for its own virtual architecture whatever the target, so every pack assembles the same PTX.
 
 set(HILT_GENERATED ${PROJECT_BINARY_DIR}/generated)
 
@@ -14,27 +14,19 @@ macro(hilt_generate_kernels)
 endmacro()
 
 function(hilt_add_kernel_packs)
-  find_program(HILT_NVPRUNE nvprune HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)
-  foreach(family IN LISTS HILT_FAMILIES)
-    add_library(hilt_family_${family} STATIC ${HILT_${family}_SOURCES})
-    hilt_configure_target(hilt_family_${family})
-    target_link_libraries(hilt_family_${family} PRIVATE hilt::cutlass)
-    target_compile_options(hilt_family_${family} PRIVATE
-      ${HILT_${family}_GENCODE} --expt-relaxed-constexpr --compress-mode=size -Xfatbin=-compress-all -Xptxas=-warn-spills)
-  endforeach()
-
   foreach(target IN LISTS HILT_PACKS)
-    set(archives)
+    set(pack hilt_sm${target})
+    hilt_add_library(${pack} DESTINATION lib/hilt COMPONENT sm${target} EXPORTS cmake/plugin.map
+      SOURCES ${HILT_GENERATED}/pack_sm${target}.cpp ${HILT_GENERATED}/build_id.cpp)
+    target_link_libraries(${pack} PRIVATE CUDA::cudart_static)
     foreach(family IN LISTS HILT_${target}_FAMILIES)
-      set(archive ${PROJECT_BINARY_DIR}/family_${family}_for_${target}.a)
-      add_custom_command(OUTPUT ${archive}
-        COMMAND ${HILT_NVPRUNE} ${HILT_${target}_${family}_GENCODE} $<TARGET_FILE:hilt_family_${family}> -o ${archive}
-        DEPENDS hilt_family_${family}
-        VERBATIM)
-      list(APPEND archives ${archive})
+      set(objects ${pack}_family_${family})
+      add_library(${objects} OBJECT ${HILT_${family}_SOURCES})
+      hilt_configure_target(${objects})
+      target_compile_options(${objects} PRIVATE ${HILT_${target}_${family}_GENCODE}
+        --expt-relaxed-constexpr --compress-mode=size -Xfatbin=-compress-all)
+      target_link_libraries(${objects} PRIVATE hilt::cutlass)
+      target_link_libraries(${pack} PRIVATE ${objects})
     endforeach()
-    hilt_add_library(hilt_sm${target} DESTINATION lib/hilt COMPONENT sm${target} EXPORTS cmake/plugin.map
-      SOURCES ${HILT_GENERATED}/pack_sm${target}.cpp ${HILT_GENERATED}/build_id.cpp ${archives})
-    target_link_libraries(hilt_sm${target} PRIVATE ${archives} CUDA::cudart_static)
   endforeach()
 endfunction()

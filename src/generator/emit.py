@@ -47,8 +47,8 @@ def pack_source(target: Target, sources: Sequence[str]) -> str:
     return cpp_file(["pack.hpp"], body)
 
 
-def gencode(family: str, targets: Iterable[Target]) -> list[str]:
-    return [f"-gencode=arch={FAMILIES[family]},code={code}" for target in targets for code in target.codes(family)]
+def gencode(family: str, target: Target) -> list[str]:
+    return [f"-gencode=arch={FAMILIES[family]},code={code}" for code in target.codes(family)]
 
 
 def generate(rows: Sequence[Row], targets: Sequence[Target], identity: str) -> dict[str, str]:
@@ -71,12 +71,11 @@ def generate(rows: Sequence[Row], targets: Sequence[Target], identity: str) -> d
     }
     for family in families:
         variables[f"{family}_SOURCES"] = [f"${{CMAKE_CURRENT_LIST_DIR}}/{source}.cu" for source in sources(family)]
-        variables[f"{family}_GENCODE"] = gencode(family, (target for target in targets if family in target.families))
     for target in targets:
         files[f"pack_sm{target.number}.cpp"] = pack_source(target, sources(*target.families))
         variables[f"{target.number}_FAMILIES"] = list(target.families)
         for family in target.families:
-            variables[f"{target.number}_{family}_GENCODE"] = gencode(family, [target])
+            variables[f"{target.number}_{family}_GENCODE"] = gencode(family, target)
     files["kernels.cmake"] = "".join(f'set(HILT_{name} "{";".join(values)}")\n' for name, values in variables.items())
     return files
 

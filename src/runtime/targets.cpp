@@ -23,10 +23,11 @@ void require_driver(int driver_version, int toolkit_version) {
   const int needed = std::max(kOldest, toolkit_version / 1000 * 1000);
   if (driver_version >= needed) return;
   const auto dotted = [](int version) { return concat(version / 1000, ".", version % 1000 / 10); };
-  fail(driver_version ? "The NVIDIA driver supports CUDA up to " + dotted(driver_version) : "No NVIDIA driver is loaded",
-       ", and this build of hilt needs CUDA ", dotted(needed), ". Install driver ", needed == kOldest ? 550 : 580,
-       " or newer (nvidia-smi shows the present one)",
-       driver_version >= kOldest ? ", or take the CUDA 12 build: conda install hilt \"libhilt=*=cuda12*\"" : ".");
+  fail(
+      driver_version ? "The NVIDIA driver supports CUDA up to " + dotted(driver_version) : "No NVIDIA driver is loaded",
+      ", and this build of hilt needs CUDA ", dotted(needed), ". Install driver ", needed == kOldest ? 550 : 580,
+      " or newer (nvidia-smi shows the present one)",
+      driver_version >= kOldest ? ", or take the CUDA 12 build: conda install hilt \"libhilt=*=cuda12*\"" : ".");
 }
 
 Family parse_family_cap(std::string_view text) {

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
-CPP_DTYPES = {"e4m3": "DType::E4M3", "e5m2": "DType::E5M2", "bf16": "DType::BF16", "f16": "DType::F16", "f32": "DType::F32"}
+CPP_DTYPES = {
+    "e4m3": "DType::E4M3",
+    "e5m2": "DType::E5M2",
+    "bf16": "DType::BF16",
+    "f16": "DType::F16",
+    "f32": "DType::F32",
+}
 
 
 @dataclass(frozen=True)

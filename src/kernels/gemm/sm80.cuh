@@ -80,10 +80,10 @@ struct MmaGemm {
       const int row = i * kRowStep + threadIdx.x / kUnits;
       const bool inside = first_row + row < rows && bytes > 0;
       const uint8_t* source = from.data + (inside ? (first_row + row) * from.stride + col : 0);
-      asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(cute::cast_smem_ptr_to_uint(tile + swizzled(row, unit))),
-          "l"(source), "r"(inside ? bytes : 0)
-          : "memory");
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                       cute::cast_smem_ptr_to_uint(tile + swizzled(row, unit))),
+                   "l"(source), "r"(inside ? bytes : 0)
+                   : "memory");
     }
   }
 

@@ -181,7 +181,8 @@ struct Mainloop {
     pin(d);
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k) wgmma(d, tall, wide, k, accumulate || k > 0, std::make_index_sequence<kPiece / 2>{});
+    for (int k = 0; k < kSteps; ++k)
+      wgmma(d, tall, wide, k, accumulate || k > 0, std::make_index_sequence<kPiece / 2>{});
     cute::warpgroup_commit_batch();
   }
 };

@@ -175,8 +175,9 @@ struct PersistentGemm {
     uint32_t phase = 0;
     for_each_tile(args, [&](int first_row, int first_col) {
       typename Loop::Sums sums;
-      Loop::multiply(sums, shared.stages, ring, ceil_div(args.k, kPromotionDepth), warp / 4,
-                     [&](int stage) { shared.empty[stage].arrive(lane, lane < cluster); }, ordered);
+      Loop::multiply(
+          sums, shared.stages, ring, ceil_div(args.k, kPromotionDepth), warp / 4,
+          [&](int stage) { shared.empty[stage].arrive(lane, lane < cluster); }, ordered);
       shared.factors_full.wait(phase);
       phase ^= 1;
       with_float_type(args.epilogue.out_dtype, [&]<class T>(T) {
@@ -228,8 +229,8 @@ struct PersistentGemm {
     Params params{.args = args};
     if (auto error = encode_operand(params.a, args.a, args.m, args.k, kTileM / options.cluster_n)) return error;
     if (auto error = encode_operand(params.b, args.b, args.n, args.k, kTileN / options.cluster_m)) return error;
-    params.out_by_tma = size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) &&
-                        args.n % 8 == 0;
+    params.out_by_tma =
+        size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) && args.n % 8 == 0;
     if (params.out_by_tma) {
       const TmaMatrix out{epilogue.out, 2, args.m, args.n, 2 * epilogue.out_stride};
       if (auto error = encode_tensor_map(params.out, out, 16, kStripCols)) return error;

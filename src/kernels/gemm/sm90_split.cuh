@@ -15,8 +15,8 @@ struct SplitGemm {
   static constexpr Family kFamily = F;
   static constexpr Op::Traits kTraits = Config::traits(Schedule::Split);
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN;
-  static constexpr int kWarps = kTileN / 16;     // That multiply. One more loads operands, and another the factors.
-  static constexpr int kPatches = kTileM / 8;    // Of one warp.
+  static constexpr int kWarps = kTileN / 16;   // That multiply. One more loads operands, and another the factors.
+  static constexpr int kPatches = kTileM / 8;  // Of one warp.
   static constexpr int kMaxThreads = 32 * (kWarps + 2);
   using Loop = Mainloop<Config::kB, Config::kA, kTileN / 64, 1, kTileM, 1, false>;
 
@@ -67,7 +67,8 @@ struct SplitGemm {
   }
 
   // Patch p goes to rank p % split, where inbox[p / split][sender] holds it as its lanes' registers.
-  static __device__ __forceinline__ void send(const float* sums, float4* inbox, Barrier& delivered, int rank, int split) {
+  static __device__ __forceinline__ void send(const float* sums, float4* inbox, Barrier& delivered, int rank,
+                                              int split) {
     const int first = threadIdx.x / 32 * kPatches;
     int slot = first / split, owner = first % split;
 #pragma unroll
@@ -88,11 +89,12 @@ struct SplitGemm {
   }
 
   static __device__ __forceinline__ void store_remote(float4 value, float4* target, Barrier& barrier, int rank) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                     cute::set_block_rank(cute::cast_smem_ptr_to_uint(target), rank)),
-                 "r"(cute::set_block_rank(cute::cast_smem_ptr_to_uint(&barrier), rank)), "f"(value.x), "f"(value.y),
-                 "f"(value.z), "f"(value.w)
-                 : "memory");
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+            cute::set_block_rank(cute::cast_smem_ptr_to_uint(target), rank)),
+        "r"(cute::set_block_rank(cute::cast_smem_ptr_to_uint(&barrier), rank)), "f"(value.x), "f"(value.y),
+        "f"(value.z), "f"(value.w)
+        : "memory");
   }
 
   // A lane takes two neighbouring features of two tokens, so that a warp writes whole 32-byte sectors.
@@ -151,7 +153,9 @@ struct SplitGemm {
         const int first = share.first_step * kPromotionDepth;
         const int bytes = min(min(args.options.prefetch, share.steps) * kPromotionDepth, (args.k - first) & -16);
         for (int row = share.first_col + threadIdx.x % 32; row < min(args.n, share.first_col + kTileN); row += 32) {
-          if (bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(args.b.data + row * args.b.stride + first), "r"(bytes));
+          if (bytes > 0)
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(args.b.data + row * args.b.stride + first),
+                         "r"(bytes));
         }
       }
       wait_for_previous_kernel();

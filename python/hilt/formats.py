@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import torch
 from torch.utils import _pytree
+
+import torch
 
 from . import _checks as check
 

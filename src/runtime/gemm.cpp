@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kAlignment = 16;
 constexpr int64_t kMaxExtent = int64_t{1} << 30;  // Of one launch, which leaves 32-bit coordinates room for a tile.
-constexpr int64_t kPanelBytes = 15 << 20;
+constexpr int64_t kPanelBytes = 14 << 20;
 
 // An operand as runs of rows that a kernel can read. An awkward one is copied, a run at a time, into one buffer.
 class Panels {

@@ -8,32 +8,6 @@
 namespace hilt::gemm {
 namespace {
 
-constexpr int kSharedBytes = 227 * 1024;
-
-bool can_run(const Op::Traits& traits, const Problem& problem) {
-  return traits.a == problem.a && traits.b == problem.b && (problem.fast_accum || !traits.fast_accum) &&
-         (problem.k > 0 || traits.schedule == Schedule::Mma);  // TMA cannot describe an empty matrix.
-}
-
-struct Estimate {
-  Options options;
-  double time;
-};
-
-Estimate estimate(const Op::Traits& tile, const Problem& problem, int multiprocessors) {
-  const double tiles = 1.0 * ceil_div(problem.m, tile.tile_m) * ceil_div(problem.n, tile.tile_n);
-  const int steps = ceil_div(problem.k, kPromotionDepth);
-  Options options;
-  if (tile.schedule == Schedule::Split) {
-    options.split = std::clamp<int>(multiprocessors / tiles, 1, std::min(8, steps));
-    options.prefetch = 16;
-    options.lead = 8;
-  }
-  const double step = std::max(tile.tile_m * tile.tile_n / 32.0, 3.0 * (tile.tile_m + tile.tile_n));
-  return {options, std::ceil(tiles * options.split / multiprocessors) * (step * steps / options.split + 2000) *
-                       (tile.schedule == Schedule::Split && problem.m > 256 ? 2 : 1)};
-}
-
 Plan forced_plan(const Forced& forced, Kernel<Op> kernel, const Problem& problem, int multiprocessors) {
   const Op::Traits& traits = kernel.traits();
   require(can_run(traits, problem), "the forced kernel ", forced.name, " cannot multiply ", problem.a, " by ",
@@ -58,13 +32,7 @@ Plan forced_plan(const Forced& forced, Kernel<Op> kernel, const Problem& problem
   read("flags", options.flags, 0, 1024);
   require(known == forced.options.size(),
           "a GEMM's options are split, stages, prefetch, lead, cluster_m, cluster_n and group");
-  if (traits.schedule == Schedule::Split) {
-    options.split = std::min(options.split, ceil_div(problem.k, kPromotionDepth));
-    while (split_shared_bytes(traits.tile_m, traits.tile_n, options.split, options.stages) > kSharedBytes) {
-      --options.stages;
-    }
-  }
-  return {kernel, options};
+  return {kernel, fit(traits, problem, options)};
 }
 
 }  // namespace

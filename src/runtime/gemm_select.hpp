@@ -3,18 +3,10 @@
 
 #include <span>
 
-#include "kernels/gemm/op.hpp"
+#include "runtime/gemm_model.hpp"
 #include "runtime/registry.hpp"
 
 namespace hilt::gemm {
-
-struct Problem {
-  int m, n, k;
-  DType a, b;
-  bool fast_accum;
-
-  auto operator<=>(const Problem&) const = default;
-};
 
 struct Plan {
   Kernel<Op> kernel;

@@ -203,7 +203,7 @@ def linear(
     if not isinstance(x, Tensor):
         check.instance("x", x, QuantizedTensor, "a torch.Tensor or a hilt.QuantizedTensor")
         check.choice("input_format", input_format, ("auto", x.format))
-        x, x_scale = x.data, x.scale
+        x_scale, x = x.scale, x.data
     if out_dtype is None:
         out_dtype = _default_dtype(x, x.dtype if x_scale is None else torch.bfloat16)
     data, scale, format_id = weight.data, weight.scale, INPUT_FORMAT_IDS[input_format]

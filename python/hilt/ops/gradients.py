@@ -9,7 +9,7 @@ from torch import Tensor
 
 def wanted(*inputs: object) -> bool:
     if torch.is_grad_enabled():
-        for value in inputs:  # noqa: SIM110 - any() with a generator would double this cost, which every call pays.
+        for value in inputs:
             if value is not None and getattr(value, "requires_grad", False):
                 return True
     return False

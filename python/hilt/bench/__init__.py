@@ -1,0 +1,13 @@
+"""The benchmarks behind `hilt bench`. A suite turns the command's arguments into cases."""
+
+import argparse
+from collections.abc import Callable, Iterator
+
+from . import gemm, quantize
+from .case import Case
+
+SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Case]]] = {
+    "scaled_mm": gemm.scaled_mm_cases,
+    "linear": gemm.linear_cases,
+    "quantize": quantize.cases,
+}

@@ -1,0 +1,27 @@
+"""The `hilt` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from .._native import LibraryError
+from .._version import __version__
+from . import bench, info, smoke
+
+COMMANDS = {"info": info, "smoke": smoke, "bench": bench}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="hilt", description="Prebuilt CUDA kernels for PyTorch.")
+    parser.add_argument("--version", action="version", version=f"hilt {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    args = parser.parse_args(arguments)
+    try:
+        return int(COMMANDS[args.command].run(args))
+    except LibraryError as error:
+        print(f"hilt: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

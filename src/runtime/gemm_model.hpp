@@ -1,0 +1,31 @@
+// Estimates how long a GEMM kernel would take on a problem, and with which options.
+#pragma once
+
+#include <compare>
+
+#include "kernels/gemm/op.hpp"
+
+namespace hilt::gemm {
+
+struct Problem {
+  int m, n, k;
+  DType a, b;
+  bool fast_accum;
+
+  auto operator<=>(const Problem&) const = default;
+};
+
+struct Estimate {
+  Options options;
+  double microseconds;
+};
+
+bool can_run(const Op::Traits& kernel, const Problem& problem);
+
+// Estimates can be compared among kernels of one family.
+Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multiprocessors);
+
+// Lowers the split and the number of stages to what the problem and shared memory allow.
+Options fit(const Op::Traits& kernel, const Problem& problem, Options options);
+
+}  // namespace hilt::gemm

@@ -1,0 +1,58 @@
+import hilt
+import pytest
+from helpers import FLOATS, FORMATS, product_operands
+
+import torch
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("leading", [(), (0,), (3, 5)])
+def test_linear_has_the_gradients_of_the_dequantized_layer(device, format, dtype, leading):
+    weight = hilt.quantize(torch.randn(24, 40, device=device), format)
+    x = torch.randn(*leading, 40, device=device, dtype=dtype, requires_grad=True)
+    bias = torch.randn(24, device=device, requires_grad=True)
+    grad = torch.randn(*leading, 24, device=device, dtype=dtype)
+    actual = torch.autograd.grad(hilt.linear(x, weight, bias), [x, bias], grad)
+    dense = torch.nn.functional.linear(x.double(), hilt.dequantize(weight).double(), bias.double())
+    tolerance = 50 * torch.finfo(dtype).eps
+    torch.testing.assert_close(actual, torch.autograd.grad(dense, [x, bias], grad.double()), rtol=0, atol=tolerance)
+
+
+def test_bias_has_a_gradient_when_x_is_already_quantized(device):
+    q = hilt.quantize(torch.randn(6, 16, device=device), "fp8_row")
+    bias = torch.zeros(6, device=device, requires_grad=True)
+    hilt.linear(q, q, bias).sum().backward()
+    assert bias.grad.tolist() == [6] * 6
+
+
+def test_an_adapter_trains_through_a_frozen_layer(device):
+    weight = hilt.quantize(torch.randn(32, 32, device=device) / 6, "fp8_row")
+    x = torch.randn(128, 32, device=device)
+    target = 2 * x @ hilt.dequantize(weight).t()
+    gain = torch.ones(32, device=device, requires_grad=True)
+    for _ in range(40):
+        (step,) = torch.autograd.grad((hilt.linear(x * gain, weight) - target).square().mean(), gain)
+        gain.data -= 8 * step
+    torch.testing.assert_close(gain, torch.full_like(gain, 2), rtol=0, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, _: hilt.amax(x), "hilt.amax has no gradient for x"),
+        (lambda x, _: hilt.quantize(x, "fp8_row").scale, "hilt.quantize has no gradient for x"),
+        (lambda x, _: hilt.dequantize(hilt.quantize(x, "fp8_row")), "hilt.dequantize has no gradient for q"),
+        (lambda x, w: hilt.linear(hilt.quantize(x, "fp8_row"), w), "hilt.linear has no gradient for x"),
+        (lambda x, _: hilt.linear(x, hilt.quantize(x, "fp8_tensor")), "hilt.linear has no gradient for weight"),
+        (lambda x, _: hilt.scaled_mm(*product_operands(4, 16, 16, x.device)[:4], x[0]), "no gradient for bias"),
+    ],
+)
+def test_a_missing_gradient_is_refused_not_dropped(device, call, message):
+    x = torch.randn(4, 16, device=device, requires_grad=True)
+    weight = hilt.quantize(torch.randn(8, 16, device=device), "fp8_row")
+    out = call(x, weight)
+    with pytest.raises(RuntimeError, match=message):
+        (out.sum() + x.sum()).backward()
+    with torch.no_grad():
+        assert not call(x, weight).requires_grad

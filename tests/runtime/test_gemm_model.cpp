@@ -1,0 +1,52 @@
+#include <gtest/gtest.h>
+
+#include "runtime/gemm_model.hpp"
+
+namespace hilt::gemm {
+namespace {
+
+constexpr DType kE4M3 = DType::E4M3;
+constexpr int kH100 = 132;
+
+Op::Traits tile(Schedule schedule, int m, int n, bool fast_accum = false) {
+  return {schedule, kE4M3, kE4M3, m, n, fast_accum};
+}
+
+Problem problem(int m, int n, int k, bool fast_accum = false) { return {m, n, k, kE4M3, kE4M3, fast_accum}; }
+
+TEST(GemmModel, FastAccumulationIsOptIn) {
+  const Op::Traits fast = tile(Schedule::Persistent, 128, 256, true);
+  EXPECT_FALSE(can_run(fast, problem(4096, 4096, 4096)));
+  EXPECT_TRUE(can_run(fast, problem(4096, 4096, 4096, true)));
+}
+
+TEST(GemmModel, OnlyThePortableKernelTakesAnEmptySum) {
+  EXPECT_TRUE(can_run(tile(Schedule::Mma, 16, 32), problem(8, 8, 0)));
+  EXPECT_FALSE(can_run(tile(Schedule::Split, 16, 64), problem(8, 8, 0)));
+}
+
+TEST(GemmModel, FewTokensSplitAndManyPersist) {
+  const Op::Traits split = tile(Schedule::Split, 16, 64), persistent = tile(Schedule::Persistent, 128, 128);
+  const Problem few = problem(16, 4096, 4096), many = problem(8192, 4096, 4096);
+  EXPECT_LT(estimate(split, few, kH100).microseconds, estimate(persistent, few, kH100).microseconds);
+  EXPECT_GT(estimate(split, many, kH100).microseconds, estimate(persistent, many, kH100).microseconds);
+  EXPECT_GT(estimate(split, few, kH100).options.split, 1);
+}
+
+TEST(GemmModel, EverySplitPlanCanLaunch) {
+  for (int tile_m : {8, 64, 128}) {
+    for (int m : {1, 200, 1 << 30}) {
+      for (int n : {1, 4096, 1 << 30}) {
+        for (int k : {1, 129, 7168, 1 << 30}) {
+          const Options options = estimate(tile(Schedule::Split, tile_m, 128), problem(m, n, k), kH100).options;
+          EXPECT_LE(options.split, std::min(8, ceil_div(k, kPromotionDepth)));
+          EXPECT_TRUE(options.stages >= 1 && options.stages <= kMaxStages);
+          EXPECT_LE(split_shared_bytes(tile_m, 128, options.split, options.stages), 227 * 1024);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace hilt::gemm

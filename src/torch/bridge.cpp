@@ -138,8 +138,10 @@ std::optional<Vector> Call::vector(const std::optional<Tensor>& tensor, const ch
 }
 
 Tensor Call::empty(Shape shape, int32_t torch_dtype) const {
-  AtenTensorHandle handle = nullptr;  // Null strides ask for a dense tensor.
-  check(aoti_torch_empty_strided(shape.size(), shape.data(), nullptr, torch_dtype, aoti_torch_device_type_cuda(),
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t i = shape.size(); i-- > 1;) strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
+  AtenTensorHandle handle = nullptr;
+  check(aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(), torch_dtype, aoti_torch_device_type_cuda(),
                                  context_.device, &handle),
         "allocate a tensor: CUDA out of memory");
   return Tensor(handle);

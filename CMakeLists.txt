@@ -5,7 +5,7 @@ string(REGEX MATCH "[0-9.]+" hilt_version "${hilt_version}")
 set(CMAKE_CUDA_ARCHITECTURES OFF) # Every kernel family names its own architectures.
 project(hilt VERSION ${hilt_version} LANGUAGES CXX CUDA)
 
-set(HILT_TARGETS "90" CACHE STRING "Kernel packs to build, from 80 87 89 90 100 110 120")
+set(HILT_TARGETS "native" CACHE STRING "Kernel packs to build: any of 80 87 89 90 100 110 120, or native for these GPUs")
 set(HILT_KERNEL_SET "default" CACHE STRING "Catalogue rows to build: small or default")
 option(HILT_BUILD_TORCH "Build the PyTorch binding" ON)
 option(HILT_BUILD_TESTS "Build the C++ tests" OFF)

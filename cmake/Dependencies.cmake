@@ -14,9 +14,19 @@ find_path(HILT_CUTLASS_INCLUDE cute/tensor.hpp HINTS "${cutlass_package}/source/
 add_library(hilt::cutlass INTERFACE IMPORTED)
 target_include_directories(hilt::cutlass INTERFACE ${HILT_CUTLASS_INCLUDE})
 
+# Binaries must carry CUTLASS's licence. Not every package of it installs that file, but each header opens with the text.
+file(READ ${HILT_CUTLASS_INCLUDE}/cutlass/cutlass.h cutlass_header)
+string(REGEX MATCH "Copyright.*SUCH DAMAGE\\.\n" cutlass_license "${cutlass_header}")
+string(REGEX REPLACE "\n \\* ?" "\n" cutlass_license "${cutlass_license}")
+file(WRITE ${PROJECT_BINARY_DIR}/LICENSE.cutlass "${cutlass_license}")
+install(FILES LICENSE ${PROJECT_BINARY_DIR}/LICENSE.cutlass DESTINATION share/licenses/hilt COMPONENT runtime)
+
 # find_package(Torch) would bring the unstable C++ ABI and PyTorch's own CUDA settings.
 function(hilt_find_torch)
-  hilt_python_package_dir(torch_package torch)
+  set(torch_package "$ENV{HILT_TORCH_DIR}")
+  if(NOT torch_package)
+    hilt_python_package_dir(torch_package torch)
+  endif()
   find_path(HILT_TORCH_INCLUDE torch/csrc/stable/library.h HINTS "${torch_package}/include" REQUIRED)
   find_library(HILT_TORCH_LIBRARY torch_cpu HINTS "${torch_package}/lib" REQUIRED)
   add_library(hilt::torch INTERFACE IMPORTED)

@@ -1,5 +1,11 @@
-"""The GPU targets that hilt has kernel packs for, and the kernel families in each."""
+"""The GPU targets that hilt has kernel packs for, and the kernel families in each.
 
+Run as a module, it prints the targets that its argument stands for.
+"""
+
+import argparse
+import re
+import subprocess
 from dataclasses import dataclass
 
 # The virtual architecture that each family is compiled for, whatever target it is then assembled for.
@@ -31,3 +37,37 @@ TARGETS = {
         Target(120, ("sm80", "sm89"), ptx=True),
     )
 }
+SERVED_BY = {86: 80}
+WITHOUT_GPU = 90
+
+
+def target_for(major: int, minor: int) -> int:
+    """The best target for a GPU of compute capability 8.0 or newer."""
+    return 10 * major + minor if 10 * major + minor in TARGETS else min(10 * major, max(TARGETS))
+
+
+def native_targets() -> set[int]:
+    """The targets of this machine's GPUs."""
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        answer = ""
+    capabilities = [(int(major), int(minor)) for major, minor in re.findall(r"(\d+)\.(\d+)", answer)]
+    return {target_for(*capability) for capability in capabilities if capability >= (8, 0)} or {WITHOUT_GPU}
+
+
+def parse_targets(text: str) -> list[Target]:
+    known = {str(number): SERVED_BY.get(number, number) for number in sorted([*TARGETS, *SERVED_BY])}
+    numbers: set[int] = set()
+    for word in re.split(r"[;,\s]+", text.strip()):
+        if word != "native" and word not in known:
+            raise argparse.ArgumentTypeError(f"no target '{word}'; choose from {', '.join(known)} and native")
+        numbers |= native_targets() if word == "native" else {known[word]}
+    return [TARGETS[number] for number in sorted(numbers)]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="generator.targets")
+    parser.add_argument("targets", type=parse_targets)
+    print(*(target.number for target in parser.parse_args().targets))

@@ -1,0 +1,33 @@
+#!/bin/bash
+# Builds hilt for this machine's GPU (sm_90 if it has none), installs it in a new environment and checks it.
+#
+# usage: bash ci/install.sh [--targets all|80,90,...] [--cuda 12.9|13.0] [--prefix DIR]
+#
+# The CUDA version follows the driver. The environment is build/envs/hilt, and a second run replaces it.
+source "$(dirname "$0")/common.sh"
+
+targets=native cuda=$(cuda_for_driver) prefix=$envs/hilt
+while (($#)); do
+  case $1 in
+    --targets) targets=${2:?needs a list} ;;
+    --cuda) cuda=${2:?needs a version} ;;
+    --prefix) prefix=$(absolute "${2:?needs a folder}") ;;
+    *) usage "$1" ;;
+  esac
+  shift 2
+done
+tool=$(conda_tool)
+require_replaceable "$prefix"
+
+step "Building packages for CUDA $cuda (targets: $targets)"
+bash ci/build.sh --cuda "$cuda" --targets "$targets"
+
+step "Installing them in $prefix"
+create_env "$prefix" -c "file://$PWD/build/channel" hilt
+
+step "Checking the installation"
+(activate "$prefix" && hilt smoke)
+
+step "Done. To use hilt:"
+echo "    $(basename "$tool") activate $prefix"
+echo "or, without activating: $prefix/bin/python"

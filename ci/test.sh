@@ -1,0 +1,50 @@
+#!/bin/bash
+# Lints the sources, runs the C++ tests, builds every target, and runs pytest against the installed packages.
+#
+# usage: bash ci/test.sh [--require-gpu] [--packaging]
+#
+#   --require-gpu  fail, rather than skip, the tests that need a GPU
+#   --packaging    also check the other CUDA version, every Python and PyTorch, the Arm recipe and pip
+source "$(dirname "$0")/common.sh"
+
+gpu=() packaging=false
+for argument; do
+  case $argument in
+    --require-gpu) gpu=(--require-gpu) ;;
+    --packaging) packaging=true ;;
+    *) usage "$argument" ;;
+  esac
+done
+cuda=$(cuda_for_driver)
+other_cuda=$([[ $cuda == 13.0 ]] && echo 12.9 || echo 13.0)
+channel=$PWD/build/test/cuda$cuda
+
+step "Lint"
+bash ci/lint.sh
+
+step "C++ tests"
+bash ci/test-cpp.sh
+
+step "Packages for every target, with CUDA $cuda"
+bash ci/build.sh --cuda "$cuda" --targets 80,87,89,90,100,110,120 --output "$channel"
+
+if $packaging; then
+  step "Packages with the small kernel set, with CUDA $other_cuda"
+  bash ci/build.sh --cuda "$other_cuda" --targets 80,90,120 --kernel-set small --output "$PWD/build/test/cuda$other_cuda"
+  step "Channel"
+  bash ci/test-channel.sh build/test/cuda{12.9,13.0}
+  step "Arm recipe"
+  bash ci/test-arm-recipe.sh
+  step "pip"
+  bash ci/test-pip.sh
+fi
+
+step "Installing the packages"
+mapfile -t wanted < <(specs test && basename -a "$channel"/*/*.conda | sed -E 's/(-[^-]+){2}$//')
+create_env "$envs/test" -c "file://$channel" "${wanted[@]}"
+PATH=$PATH:$envs/dev/bin  # For cuobjdump and readelf.
+activate "$envs/test"
+hilt smoke "${gpu[@]}"
+
+step "pytest"
+pytest -q "${gpu[@]}"

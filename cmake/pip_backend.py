@@ -1,0 +1,30 @@
+"""scikit-build-core, building against the PyTorch that is already installed.
+
+As a plain build requirement, PyTorch would make pip download gigabytes for one header and one library.
+"""
+
+import os
+import subprocess
+import sys
+
+from scikit_build_core import build
+from scikit_build_core.build import *  # noqa: F403
+
+FIND_TORCH = """
+from importlib.metadata import distribution
+torch = distribution("torch")
+if [int(part) for part in torch.version.split(".")[:2]] >= [2, 9]:
+    print(torch.locate_file("torch"))
+"""
+
+
+def installed_torch() -> str:
+    """PyTorch's folder, or nothing. pip hides the environment through PYTHONPATH, which -E ignores."""
+    return subprocess.run([sys.executable, "-E", "-c", FIND_TORCH], capture_output=True, text=True).stdout.strip()
+
+
+def get_requires_for_build_wheel(config_settings: dict[str, str | list[str]] | None = None) -> list[str]:
+    return [*build.get_requires_for_build_wheel(config_settings), *([] if TORCH_DIR else ["torch>=2.9"])]
+
+
+TORCH_DIR = os.environ.setdefault("HILT_TORCH_DIR", installed_torch())

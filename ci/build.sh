@@ -19,9 +19,10 @@ while (($#)); do
 done
 
 use_env build
-if [[ $targets == all ]]; then targets=''; else targets=$(PYTHONPATH=src python -B -m generator.targets "$targets"); fi
-variants="{${cuda:+cuda_compiler_version: ['$cuda'],} ${targets:+hilt_targets: ['$targets'],}"
-variants+=" ${kernel_set:+hilt_kernel_set: ['$kernel_set']}}"
+variants=''
+[[ -z $cuda ]] || variants+="cuda_compiler_version: ['$cuda'], "
+[[ $targets == all ]] || variants+="hilt_targets: ['$(PYTHONPATH=src python -B -m generator.targets "$targets")'], "
+[[ -z $kernel_set ]] || variants+="hilt_kernel_set: ['$kernel_set'], "
 
 mkdir -p "$output" "$cache"
 rm -f "$output"/{noarch,linux-*}/{hilt,libhilt}-*.conda
@@ -33,10 +34,10 @@ exec 9> "$cache/build.lock"
 flock --nonblock 9 || { echo "Waiting for another build to finish"; flock 9; }
 rm -rf "$cache/conda-bld"
 export CONDA_PKGS_DIRS=${CONDA_PKGS_DIRS:-$cache/pkgs} PYTHONUNBUFFERED=1
-if ! conda-build recipe --variants "$variants" --override-channels -c conda-forge \
+if ! conda-build recipe --variants "{$variants}" --override-channels -c conda-forge \
   --croot "$cache/conda-bld" --no-build-id --output-folder "$output" --package-format 2 \
   --error-overlinking --no-anaconda-upload 2>&1 |
-  tee "$log" | sed -unE '/^(\[[0-9]+\/[0-9]+\] |Packaging hilt-.*-[0-9]|Packaging (lib)?hilt-[0-9]|TEST START)/p'; then
+  tee "$log" | sed -unE '/^(\[[0-9]+\/[0-9]+\] |Packaging [a-z0-9-]+$|TEST START: .*\/hilt-[0-9])/p'; then
   tail -n 60 "$log" >&2
   fail "the build failed; see $log"
 fi

@@ -15,7 +15,7 @@ check() {
   step "pip install $*"
   python -m venv --clear --system-site-packages "$scratch/venv"
   "$scratch/venv/bin/pip" install --quiet -C cmake.define.HILT_KERNEL_SET=small "$@"
-  (cd "$scratch" && venv/bin/hilt smoke && venv/bin/python -m pytest -q "$checkout/tests/packaging")
+  (cd "$scratch" && venv/bin/hilt smoke && venv/bin/python -m pytest -q "$checkout/tests/packaging/test_binaries.py")
 }
 
 check .

@@ -8,7 +8,9 @@ import subprocess
 import sys
 
 from scikit_build_core import build
-from scikit_build_core.build import *  # noqa: F403
+from scikit_build_core.build import build_sdist, build_wheel
+
+__all__ = ["build_sdist", "build_wheel", "get_requires_for_build_wheel"]
 
 FIND_TORCH = """
 from importlib.metadata import distribution

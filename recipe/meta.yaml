@@ -11,6 +11,31 @@
 {% set targets = (hilt_targets | default("90") | string).split() | reject("eq", "110" if cuda12 else "") | list %}
 {% set arm_only = ["87", "110"] %}
 
+{% macro kernel_pack(target) %}
+    script: install-components.sh
+    build:
+      skip: {{ target not in targets }}
+      number: {{ cuda_number }}
+      string: {{ cuda_build }}
+      script_env:
+        - HILT_COMPONENTS=sm{{ target }}
+    requirements:
+      build:
+        - {{ compiler("cxx") }}
+        - {{ stdlib("c") }}
+        - cmake >=3.26
+      host:
+        - libstdcxx
+      run:
+        - libhilt {{ version }} {{ cuda_build }}
+    about:
+      summary: hilt's kernels for sm_{{ target }}
+      license: Apache-2.0 AND BSD-3-Clause
+      license_file:
+        - LICENSE
+        - build/LICENSE.cutlass
+{% endmacro %}
+
 package:
   name: hilt-split
   version: {{ version }}
@@ -79,32 +104,21 @@ outputs:
         - LICENSE
         - build/LICENSE.cutlass
 
-{% for target in targets %}
-  - name: hilt-kernels-sm{{ target }}
-    script: install-components.sh
-    build:
-      number: {{ cuda_number }}
-      string: {{ cuda_build }}
-      script_env:
-        - HILT_COMPONENTS=sm{{ target }}
-    requirements:
-      build:
-        - {{ compiler("cxx") }}
-        - {{ stdlib("c") }}
-        - cmake >=3.26
-      # Declared so that the overlinking check finds the libraries that the pack loads.
-      host:
-        - libgcc
-        - libstdcxx
-      run:
-        - libhilt {{ version }} {{ cuda_build }}
-    about:
-      summary: hilt's kernels for sm_{{ target }}
-      license: Apache-2.0 AND BSD-3-Clause
-      license_file:
-        - LICENSE
-        - build/LICENSE.cutlass
-{% endfor %}
+  # conda-build counts outputs before it expands a loop, so each one is written out.
+  - name: hilt-kernels-sm80
+    {{ kernel_pack("80") }}
+  - name: hilt-kernels-sm87
+    {{ kernel_pack("87") }}
+  - name: hilt-kernels-sm89
+    {{ kernel_pack("89") }}
+  - name: hilt-kernels-sm90
+    {{ kernel_pack("90") }}
+  - name: hilt-kernels-sm100
+    {{ kernel_pack("100") }}
+  - name: hilt-kernels-sm110
+    {{ kernel_pack("110") }}
+  - name: hilt-kernels-sm120
+    {{ kernel_pack("120") }}
 
   - name: hilt-python
     build:

@@ -1,0 +1,134 @@
+"""Reads the installed libraries with binutils and cuobjdump, so that code for absent GPUs is checked too."""
+
+import functools
+import re
+import shutil
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+import hilt
+import pytest
+from hilt import _native
+
+from generator.targets import TARGETS
+
+if not _native.available():
+    pytest.skip("needs hilt's native libraries", allow_module_level=True)
+
+FOLDER = _native.libraries().folder
+RUNTIME = FOLDER / "libhilt.so"
+BINDING = FOLDER / "hilt" / "libhilt_torch.so"
+PACKS = {target: FOLDER / "hilt" / f"libhilt_sm{target}.so" for target in hilt.kernels.installed_targets()}
+HEADERS = Path(__file__).parents[2] / "src" / "include" / "hilt"
+SYSTEM_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|ld-linux[-\w]*)\.so")
+
+every_library = pytest.mark.parametrize("library", [RUNTIME, BINDING, *PACKS.values()], ids=lambda path: path.stem)
+every_pack = pytest.mark.parametrize("target", PACKS)
+
+
+def run(program, *args):
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    return subprocess.run([program, *args], capture_output=True, text=True, check=True).stdout
+
+
+def symbols(library, which):
+    """Pairs of nm's type letter and the demangled name."""
+    return [line[17:].split(" ", 1) for line in run("nm", "--dynamic", "--demangle", which, library).splitlines()]
+
+
+@functools.cache
+def machine_code(target):
+    """Maps each kernel's symbol to the set of its instructions."""
+    kernels = defaultdict(set)
+    for function in run("cuobjdump", "--dump-sass", PACKS[target]).split("Function : ")[1:]:
+        kernels[function.split()[0]] |= set(re.findall(r"\*/\s+(?:@!?\w+ )?([A-Z]\w+)", function))
+    return {symbol: instructions for symbol, instructions in kernels.items() if "kernel_entry" in symbol}
+
+
+def family_of(symbol):
+    return "sm" + re.search(r"6FamilyE(\d+)E", symbol)[1]
+
+
+def tensor_core_instructions(family, target):
+    if family == "sm90":
+        return {"QGMMA", "UTMALDG"}
+    # Elsewhere ptxas lowers the FP8 mma instruction to conversions and 16-bit products.
+    return {"QMMA"} if family == "sm89" and target in (89, 120) else {"HMMA"}
+
+
+@every_pack
+def test_pack_holds_machine_code_for_its_target_alone(target):
+    listing = run("cuobjdump", "--list-elf", PACKS[target])
+    assert set(re.findall(r"\.sm_(\d+)[af]?\.cubin", listing)) == {str(target)}
+
+
+@every_pack
+def test_only_the_newest_target_carries_ptx(target):
+    assert (".ptx" in run("cuobjdump", "--list-ptx", PACKS[target])) == (target == max(TARGETS))
+
+
+@every_pack
+def test_every_listed_kernel_has_machine_code(target):
+    listed = hilt.kernels.in_pack(target)
+    assert set(map(hilt.kernels.family_of, listed)) == set(TARGETS[target].families)
+    assert len(machine_code(target)) >= len(listed)
+
+
+@every_pack
+def test_gemms_use_tensor_cores(target):
+    gemms = {symbol: code for symbol, code in machine_code(target).items() if re.search(r"4gemm\d+\w+?Gemm", symbol)}
+    assert set(map(family_of, gemms)) == set(TARGETS[target].families)
+    for symbol, instructions in gemms.items():
+        assert tensor_core_instructions(family_of(symbol), target) <= instructions, symbol
+
+
+@every_library
+def test_links_neither_the_driver_nor_the_toolkit(library):
+    needed = re.findall(r"\(NEEDED\).*\[(.+)\]", run("readelf", "--dynamic", library))
+    others = {name for name in needed if not SYSTEM_LIBRARY.match(name)}
+    assert others == ({"libhilt.so", "libtorch_cpu.so"} if library == BINDING else set())
+
+
+@every_library
+def test_imports_only_the_stable_abi(library):
+    imports = [name for kind, name in symbols(library, "--undefined-only") if kind == "U"]
+    others = [name for name in imports if not re.search(r"@(GLIBC|GLIBCXX|CXXABI|GCC)_", name)]
+    assert [name for name in others if not name.startswith(("aoti_torch_", "hilt::"))] == []
+
+
+@every_library
+def test_conda_build_loads_on_older_systems(library):
+    if not (FOLDER.parent / "conda-meta").is_dir():
+        pytest.skip("only conda packages are built for other machines")
+    versions = re.findall(r"@(GLIBC|GLIBCXX)_([\d.]+)", run("nm", "--dynamic", "--undefined-only", library))
+    newest = {"GLIBC": [2, 28], "GLIBCXX": [3, 4, 30]}
+    assert [(name, text) for name, text in versions if list(map(int, text.split("."))) > newest[name]] == []
+
+
+def test_runtime_exports_only_its_public_api():
+    headers = "".join(path.read_text() for path in HEADERS.iterdir())
+    declared = set(re.findall(r"^HILT_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
+    classes = set(re.findall(r"(?:class|struct) HILT_API (\w+)", headers))
+    exported = {
+        re.sub(r"^(typeinfo .*)?hilt::|(\(|::|\[).*", "", name) for _, name in symbols(RUNTIME, "--defined-only")
+    }
+    assert exported - classes == declared
+
+
+def test_binding_exports_only_its_entry_points():
+    assert {name for _, name in symbols(BINDING, "--defined-only")} == {"hilt_binding_build_id", "hilt_register_ops"}
+
+
+@every_pack
+def test_pack_exports_only_its_table(target):
+    assert [name for _, name in symbols(PACKS[target], "--defined-only")] == ["hilt_kernel_pack"]
+
+
+def test_licences_are_installed():
+    if (FOLDER.parent / "CMakeCache.txt").exists():
+        pytest.skip("these libraries are in a build tree")
+    licences = FOLDER.parent / "share" / "licenses" / "hilt"
+    assert "Apache License" in (licences / "LICENSE").read_text()
+    assert re.fullmatch(r"Copyright .*NVIDIA.*SUCH DAMAGE\.\n", (licences / "LICENSE.cutlass").read_text(), re.DOTALL)

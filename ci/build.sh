@@ -21,7 +21,7 @@ done
 use_env build
 variants=''
 [[ -z $cuda ]] || variants+="cuda_compiler_version: ['$cuda'], "
-[[ $targets == all ]] || variants+="hilt_targets: ['$(PYTHONPATH=src python -B -m generator.targets "$targets")'], "
+[[ $targets == all ]] || variants+="hilt_targets: ['$(resolve_targets "$targets")'], "
 [[ -z $kernel_set ]] || variants+="hilt_kernel_set: ['$kernel_set'], "
 
 mkdir -p "$output" "$cache"

@@ -69,6 +69,14 @@ use_env() {
   activate "$envs/$1"
 }
 
+# run_pytest ARGUMENT...: the active environment's pytest, with the dev environment's cuobjdump and readelf in reach.
+run_pytest() {
+  (use_env dev)
+  PATH=$PATH:$envs/dev/bin python -m pytest -q "$@"
+}
+
+resolve_targets() { PYTHONPATH=src python -B -m generator.targets "$1"; }
+
 # The newest CUDA version in the matrix that this machine's driver can run.
 cuda_for_driver() {
   local driver

@@ -12,8 +12,8 @@ shift
 (($#)) || set -- "$PWD/build/channel"
 packages=()
 for channel; do
-  mapfile -t -O "${#packages[@]}" packages < <(compgen -G "$(absolute "$channel")/*/*.conda")
-  compgen -G "$(absolute "$channel")/*/*.conda" > /dev/null || fail "$channel has no packages. Run: bash ci/build.sh"
+  packages+=("$(absolute "$channel")"/*/*.conda)
+  [[ -e ${packages[-1]} ]] || fail "$channel has no packages. Run: bash ci/build.sh"
 done
 published() { echo "$destination/$(basename "$(dirname "$1")")/$(basename "$1")"; }
 
@@ -24,7 +24,10 @@ for package in "${packages[@]}"; do
   fi
 done
 for package in "${packages[@]}"; do
-  [[ -e $(published "$package") ]] || install -Dvm 644 "$package" "$(published "$package")"
+  if [[ ! -e $(published "$package") ]]; then
+    install -Dm 644 "$package" "$(published "$package")"
+    echo "Added $(basename "$package")"
+  fi
 done
 
 use_env build

@@ -8,7 +8,8 @@ source "$(dirname "$0")/common.sh"
 [[ ${1:-} != -* ]] || usage "$1"
 
 tool=$(conda_tool)
-use_env dev
+export CONDA_OVERRIDE_CUDA=''  # Hides the driver, so that every build can be installed.
+use_env build
 scratch=$(mktemp -d -p "$envs")
 trap 'rm -rf "$scratch"' EXIT
 (cd "$caller_folder" && bash "$(dirname "$script")/publish.sh" "$scratch/channel" "$@")
@@ -29,14 +30,14 @@ install() {
 install hilt python=3.10 'pytorch=2.9=cpu*'
 for python in 3.11 3.12 3.13 3.14; do install hilt "python=$python" 'pytorch=*=cpu*'; done
 
-CONDA_OVERRIDE_CUDA='' install hilt-python hilt-kernels-sm90 'libhilt=*=cuda12*' python=3.10 'pytorch=2.9=cpu*'
+install hilt-python hilt-kernels-sm90 'libhilt=*=cuda12*' python=3.10 'pytorch=2.9=cpu*' pytest
 [[ $(cd "$scratch/env/lib/hilt" && echo libhilt_sm*) == libhilt_sm90.so ]] || fail "more than one target was installed"
-PATH=$scratch/env/bin:$PATH python -c 'import hilt._native as n; assert "-cuda12." in n.libraries().build_id'
+(activate "$scratch/env" && run_pytest tests/packaging/test_binaries.py)
 
 step "Creating examples/environment.yml"
 sed "s|\./build/channel|$url|" examples/environment.yml > "$scratch/environment.yml"
 rm -rf "$scratch/env"
-CONDA_OVERRIDE_CUDA='' "$tool" env create --yes --quiet --prefix "$scratch/env" --file "$scratch/environment.yml"
+"$tool" env create --yes --quiet --prefix "$scratch/env" --file "$scratch/environment.yml"
 smoke
 
 for driver in 12.9 13.0; do

@@ -5,18 +5,22 @@
 source "$(dirname "$0")/common.sh"
 (($# == 0)) || usage "$1"
 
-use_env dev
 use_env pip
-checkout=$PWD
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-check() {
-  step "pip install $*"
+# check EXPECTED_TARGETS PIP_ARGUMENT...
+check() (
+  step "pip install ${*:2}"
   python -m venv --clear --system-site-packages "$scratch/venv"
-  "$scratch/venv/bin/pip" install --quiet -C cmake.define.HILT_KERNEL_SET=small "$@"
-  (cd "$scratch" && venv/bin/hilt smoke && venv/bin/python -m pytest -q "$checkout/tests/packaging/test_binaries.py")
-}
+  PATH=$scratch/venv/bin:$PATH
+  pip install --quiet -C cmake.define.HILT_KERNEL_SET=small "${@:2}"
+  run_pytest tests/packaging/test_binaries.py
+  cd "$scratch"
+  hilt smoke
+  installed=$(python -c 'import hilt; print(*hilt.kernels.installed_targets())')
+  [[ $installed == "$1" ]] || fail "pip installed targets '$installed' instead of '$1'"
+)
 
-check .
-check -C cmake.define.HILT_TARGETS=86 "git+file://$checkout"
+check "$(resolve_targets native)" .
+check 80 -C cmake.define.HILT_TARGETS=86 "git+file://$PWD"

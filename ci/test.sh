@@ -42,9 +42,8 @@ fi
 step "Installing the packages"
 mapfile -t wanted < <(specs test && basename -a "$channel"/*/*.conda | sed -E 's/(-[^-]+){2}$//')
 create_env "$envs/test" -c "file://$channel" "${wanted[@]}"
-PATH=$PATH:$envs/dev/bin  # For cuobjdump and readelf.
 activate "$envs/test"
 hilt smoke "${gpu[@]}"
 
 step "pytest"
-pytest -q "${gpu[@]}"
+run_pytest "${gpu[@]}"

@@ -1,40 +1,108 @@
+// The constants are a fit, in microseconds, to timings of every kernel on about 250 shapes on an H100.
 #include "runtime/gemm_model.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 namespace hilt::gemm {
+namespace {
 
 constexpr int kSharedBytes = 227 * 1024;
+constexpr int kHalfSharedBytes = 113 * 1024;  // Leaves room for the next kernel's block, which then starts early.
 
-bool can_run(const Op::Traits& traits, const Problem& problem) {
-  return traits.a == problem.a && traits.b == problem.b && (problem.fast_accum || !traits.fast_accum) &&
-         (problem.k > 0 || traits.schedule == Schedule::Mma);  // TMA cannot describe an empty matrix.
+// Two limits that hide each other only in part.
+double slower(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
+
+double memory_time(const Problem& p) { return (1.0 * p.k * (p.n + 1.0 * p.m) + 2.0 * p.m * p.n) / 3.34e6; }
+
+Options shrink_to(int bytes, const Op::Traits& kernel, Options options) {
+  while (options.stages > 2 && SplitMemory(kernel.tile_m, kernel.tile_n, options).bytes > bytes) --options.stages;
+  return options;
 }
 
-Estimate estimate(const Op::Traits& tile, const Problem& problem, int multiprocessors) {
-  const double tiles = 1.0 * ceil_div(problem.m, tile.tile_m) * ceil_div(problem.n, tile.tile_n);
-  const int steps = ceil_div(problem.k, kPromotionDepth);
-  Options options;
-  if (tile.schedule == Schedule::Split) {
-    options.split = std::clamp<int>(multiprocessors / tiles, 1, std::min(8, steps));
-    options.prefetch = 16;
-    options.lead = 8;
+Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
+  const int64_t tiles = int64_t{ceil_div(problem.m, kernel.tile_m)} * ceil_div(problem.n, kernel.tile_n);
+  const double step = std::max(4e-5 * kernel.tile_m * kernel.tile_n, 4e-3 * (kernel.tile_m + kernel.tile_n));
+  return {{}, ceil_div(tiles, multiprocessors) * (2 + step * ceil_div(problem.k, kPromotionDepth))};
+}
+
+Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int split, int multiprocessors) {
+  const int tile_m = kernel.tile_m, down = ceil_div(problem.m, tile_m);
+  const int steps = ceil_div(ceil_div(problem.k, kPromotionDepth), split);
+  Options options{.split = split, .width = kernel.tile_n, .stages = SplitMemory::kMaxStages};
+  const int64_t tiles = int64_t{down} * ceil_div(problem.n, kernel.tile_n);
+  if (tiles > multiprocessors) {
+    const int64_t across = round_up(tiles, multiprocessors) / down;
+    options.width = std::min<int64_t>(kernel.tile_n, round_up(ceil_div(problem.n, across), 8));
   }
-  const double step = std::max(tile.tile_m * tile.tile_n / 32.0, 3.0 * (tile.tile_m + tile.tile_n));
-  return {fit(tile, problem, options), std::ceil(tiles * options.split / multiprocessors) *
-                                           (step * steps / options.split + 2000) *
-                                           (tile.schedule == Schedule::Split && problem.m > 256 ? 2 : 1)};
+  const int64_t blocks = int64_t{down} * ceil_div(problem.n, options.width) * split;
+  const int64_t waves = ceil_div(blocks, multiprocessors);
+  constexpr int kPrefetchLines = (24 << 20) / kPromotionDepth;  // What L2 can keep for all resident blocks.
+  options.prefetch =
+      std::min<int64_t>(24, kPrefetchLines / options.width / std::min<int64_t>(blocks, 2 * multiprocessors));
+  options.lead = steps <= 20 ? 3 : 8;
+  options = shrink_to(tile_m > 64 && waves == 1 ? kSharedBytes : kHalfSharedBytes, kernel, options);
+
+  const double idle = waves == 1 ? 1 : std::pow(1.0 * waves * multiprocessors / blocks, 0.75);
+  const double step = std::max(ceil_div(waves, 2) * (0.075 + 5.7e-4 * tile_m),
+                               waves * 1.25e-3 * (std::min(problem.m, tile_m) + options.width));
+  const double ending = (split > 1 ? 0.3 + 1e-4 * tile_m * tile_m : 0) + waves * 4.4e-3 * tile_m / split;
+  return {options, 1.87 + ending + slower(memory_time(problem) * idle, steps * step)};
+}
+
+Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
+  const int steps = ceil_div(problem.k, kPromotionDepth), down = ceil_div(problem.m, kernel.tile_m);
+  const int64_t tiles = int64_t{down} * ceil_div(problem.n, kernel.tile_n);
+  // Clusters of more than two blocks cannot reach every multiprocessor.
+  const int reachable = multiprocessors * 4 / 5;
+  // One block on each multiprocessor keeps too few loads in flight to stream long rows.
+  if (down == 1 && problem.m <= 64 && tiles > reachable && tiles <= multiprocessors && steps >= 48) {
+    return estimate_split(kernel, problem, 2, multiprocessors);
+  }
+  Estimate best = estimate_split(kernel, problem, 1, multiprocessors);
+  // Beyond these sizes the model does not hold, and a persistent kernel is faster.
+  if (kernel.tile_m > 96 || (problem.m > 64 && down > 1 && tiles > multiprocessors)) best.microseconds *= 2;
+  for (int split : {2, 3, 4, 6, 8}) {
+    if (split > steps || tiles * split > (split == 2 ? multiprocessors : reachable)) break;
+    const Estimate candidate = estimate_split(kernel, problem, split, multiprocessors);
+    if (candidate.microseconds < best.microseconds) best = candidate;
+  }
+  return best;
+}
+
+Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
+  const int down = ceil_div(problem.m, kernel.tile_m), across = ceil_div(problem.n, kernel.tile_n);
+  const int64_t waves = ceil_div(int64_t{down} * across, multiprocessors);
+  const int steps = ceil_div(problem.k, kPromotionDepth), area = kernel.tile_m * kernel.tile_n;
+  Options options;
+  if (steps >= 8 && kernel.tile_m > 128 && waves > 1 && across % 2 == 0) options.cluster_n = 2;
+  if (steps >= 8 && kernel.tile_m <= 128 && area > 4096 && down % 2 == 0) options.cluster_m = 2;
+
+  const double rate = kernel.fast_accum ? 1.9e-5 : kernel.tile_m == 64 ? 2.1e-5 : 2.04e-5;
+  const double step = slower(rate * area, 1.19e-3 * (kernel.tile_m + kernel.tile_n));
+  const double ending = (area > 128 * 208 ? 7.3e-5 : 5.5e-5) * area;  // The largest tiles stage their output in halves.
+  const double time = 2.25 + slower(memory_time(problem), waves * (steps * step + ending));
+  return {options, problem.m <= 64 ? 2 * time : time};  // Few tokens gain from a Split kernel's early start.
+}
+
+}  // namespace
+
+bool can_run(const Op::Traits& kernel, const Problem& problem) {
+  return kernel.a == problem.a && kernel.b == problem.b && (problem.fast_accum || !kernel.fast_accum) &&
+         (problem.k > 0 || kernel.schedule == Schedule::Mma);  // TMA cannot describe an empty matrix.
+}
+
+Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
+  if (kernel.schedule == Schedule::Split) return estimate_split(kernel, problem, multiprocessors);
+  if (kernel.schedule == Schedule::Persistent) return estimate_persistent(kernel, problem, multiprocessors);
+  return estimate_mma(kernel, problem, multiprocessors);
 }
 
 Options fit(const Op::Traits& kernel, const Problem& problem, Options options) {
-  if (kernel.schedule == Schedule::Split) {
-    options.split = std::min(options.split, ceil_div(problem.k, kPromotionDepth));
-    while (split_shared_bytes(kernel.tile_m, kernel.tile_n, options.split, options.stages) > kSharedBytes) {
-      --options.stages;
-    }
-  }
-  return options;
+  if (kernel.schedule != Schedule::Split) return options;
+  options.split = std::min(options.split, ceil_div(problem.k, kPromotionDepth));
+  options.width = round_up(options.width, 8);
+  return shrink_to(kSharedBytes, kernel, options);
 }
 
 }  // namespace hilt::gemm

@@ -21,7 +21,8 @@ Plan forced_plan(const Forced& forced, Kernel<Op> kernel, const Problem& problem
     require(value >= least && value <= most, key, " is ", value, ", but must be from ", least, " to ", most);
   };
   read("split", options.split, 1, 8);
-  read("stages", options.stages, 1, kMaxStages);
+  read("stages", options.stages, 2, SplitMemory::kMaxStages);
+  read("width", options.width, 8, traits.tile_n);
   read("prefetch", options.prefetch, 0, 1024);
   read("lead", options.lead, 0, 1024);
   read("cluster_m", options.cluster_m, 1, 2);
@@ -29,9 +30,8 @@ Plan forced_plan(const Forced& forced, Kernel<Op> kernel, const Problem& problem
   read("cluster_n", options.cluster_n, 1, 2);
   if (options.cluster_n == 2) options.cluster_m = 1;
   read("group", options.group, 2, 1024);
-  read("flags", options.flags, 0, 1024);
   require(known == forced.options.size(),
-          "a GEMM's options are split, stages, prefetch, lead, cluster_m, cluster_n and group");
+          "a GEMM's options are split, width, stages, prefetch, lead, cluster_m, cluster_n and group");
   return {kernel, fit(traits, problem, options)};
 }
 

@@ -15,7 +15,13 @@ pytestmark = pytest.mark.gpu
 DTYPES = {"e4m3": E4M3, "e5m2": E5M2, "bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 OPTIONS = {
     "mma": [{}],
-    "split": [{"split": 1, "stages": 1}, {"split": 2, "stages": 3}, {"split": 3}, {"split": 7}, {"split": 8}],
+    "split": [
+        {"split": 1, "stages": 2},
+        {"split": 2, "stages": 3, "width": 40},
+        {"split": 3, "width": 64},
+        {"split": 7},
+        {"split": 8},
+    ],
     "persistent": [{"cluster_m": 1, "cluster_n": 1}, {"cluster_m": 2}, {"cluster_n": 2}],
 }
 

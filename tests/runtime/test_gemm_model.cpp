@@ -27,21 +27,21 @@ TEST(GemmModel, OnlyThePortableKernelTakesAnEmptySum) {
 
 TEST(GemmModel, FewTokensSplitAndManyPersist) {
   const Op::Traits split = tile(Schedule::Split, 16, 64), persistent = tile(Schedule::Persistent, 128, 128);
-  const Problem few = problem(16, 4096, 4096), many = problem(8192, 4096, 4096);
+  const Problem few = problem(16, 2048, 8192), many = problem(8192, 4096, 4096);
   EXPECT_LT(estimate(split, few, kH100).microseconds, estimate(persistent, few, kH100).microseconds);
   EXPECT_GT(estimate(split, many, kH100).microseconds, estimate(persistent, many, kH100).microseconds);
   EXPECT_GT(estimate(split, few, kH100).options.split, 1);
 }
 
 TEST(GemmModel, EverySplitPlanCanLaunch) {
-  for (int tile_m : {8, 64, 128}) {
+  for (int tile_m : {16, 64, 128}) {
     for (int m : {1, 200, 1 << 30}) {
       for (int n : {1, 4096, 1 << 30}) {
         for (int k : {1, 129, 7168, 1 << 30}) {
-          const Options options = estimate(tile(Schedule::Split, tile_m, 128), problem(m, n, k), kH100).options;
+          const Options options = estimate(tile(Schedule::Split, tile_m, 64), problem(m, n, k), kH100).options;
           EXPECT_LE(options.split, std::min(8, ceil_div(k, kPromotionDepth)));
-          EXPECT_TRUE(options.stages >= 1 && options.stages <= kMaxStages);
-          EXPECT_LE(split_shared_bytes(tile_m, 128, options.split, options.stages), 227 * 1024);
+          EXPECT_TRUE(options.stages >= 2 && options.stages <= SplitMemory::kMaxStages);
+          EXPECT_LE(SplitMemory(tile_m, 64, options).bytes, 227 * 1024);
         }
       }
     }

@@ -14,7 +14,6 @@ class Tile:
     layout: tuple[int, ...] = ()  # The kernel template's remaining parameters.
     essential: bool = False  # Also built for e5m2 operands, which the other tiles leave out.
     fast_accum: bool = False
-    tag: str = ""
 
 
 # layout: tile K, warps along M, N and K, pipeline stages.
@@ -26,40 +25,32 @@ MMA_TILES = (
 )
 
 SPLIT_TILES = (
-    Tile(8, 64),
-    Tile(8, 128),
     Tile(16, 64, essential=True),
-    Tile(16, 128),
     Tile(32, 64),
-    Tile(32, 128),
+    Tile(48, 64),
     Tile(64, 64, essential=True),
-    Tile(64, 128),
-    Tile(64, 192),
-    Tile(96, 128),
+    Tile(96, 64),
     Tile(128, 64),
-    Tile(128, 128),
 )
 
-# layout: consumer warpgroups, wgmma instructions across the tile's width, pipeline stages.
+# layout: consumer warpgroups, pipeline stages.
 PERSISTENT_TILES = (
-    Tile(64, 64, (1, 1, 12)),
-    Tile(64, 128, (1, 1, 8)),
-    Tile(128, 64, (2, 1, 8)),
-    Tile(128, 96, (2, 1, 7)),
-    Tile(128, 128, (2, 1, 6), essential=True),
-    Tile(128, 144, (2, 1, 5)),
-    Tile(128, 160, (2, 1, 5)),
-    Tile(128, 176, (2, 1, 4)),
-    Tile(128, 192, (2, 1, 4)),
-    Tile(128, 208, (2, 1, 4)),
-    Tile(192, 128, (3, 1, 4)),
-    Tile(256, 112, (2, 1, 3)),
-    Tile(256, 128, (2, 1, 3), tag="s3"),
-    Tile(256, 128, (2, 1, 4)),
-    Tile(128, 224, (2, 2, 3)),
-    Tile(128, 256, (2, 2, 3), tag="s3"),
-    Tile(128, 256, (2, 2, 4)),
-    Tile(128, 256, (2, 1, 4), fast_accum=True),
+    Tile(64, 64, (1, 12)),
+    Tile(64, 128, (1, 8)),
+    Tile(128, 64, (2, 8)),
+    Tile(128, 80, (2, 7)),
+    Tile(128, 96, (2, 7)),
+    Tile(128, 112, (2, 6)),
+    Tile(128, 128, (2, 6), essential=True),
+    Tile(128, 144, (2, 5)),
+    Tile(128, 160, (2, 5)),
+    Tile(128, 176, (2, 4)),
+    Tile(128, 192, (2, 4)),
+    Tile(128, 208, (2, 4)),
+    Tile(192, 128, (3, 4)),
+    Tile(256, 112, (2, 4)),
+    Tile(256, 128, (2, 4)),
+    Tile(128, 256, (2, 4), fast_accum=True),
 )
 
 KERNELS = (
@@ -75,7 +66,7 @@ def rows() -> Iterator[Row]:
         for a, b, tile in product(("e4m3", "e5m2"), ("e4m3", "e5m2"), tiles):
             if "e5m2" in (a, b) and not tile.essential:
                 continue
-            label = f"gemm_{a}_{b}_{schedule}_{tile.m}x{tile.n}{tile.tag}" + ("_fast" if tile.fast_accum else "")
+            label = f"gemm_{a}_{b}_{schedule}_{tile.m}x{tile.n}" + ("_fast" if tile.fast_accum else "")
             config = f"gemm::Config<{CPP_DTYPES[a]}, {CPP_DTYPES[b]}, {tile.m}, {tile.n}, {int(tile.fast_accum)}>"
             parameters = ", ".join([cpp_family(family), config, *map(str, tile.layout)])
             instance = f"gemm::{template}<{parameters}>"

@@ -6,6 +6,11 @@
 
 namespace hilt::gemm {
 
+// `column` is a scale and a bias.
+__device__ __forceinline__ float finish(float sum, float row_scale, float2 column) {
+  return fmaf(sum * row_scale, column.x, column.y);
+}
+
 // One tile's scales and bias, staged in shared memory so that the end of a tile never waits for global memory.
 template <int TileM, int TileN>
 struct alignas(16) Factors {
@@ -44,7 +49,7 @@ struct alignas(16) Factors {
   // Finishes the sums at (row, col) and (row, col + 1) of the tile, for an even col.
   __device__ __forceinline__ float2 apply(float first, float second, int row, int col) const {
     const float4 pair = reinterpret_cast<const float4*>(columns)[col / 2];
-    return {fmaf(first * rows[row], pair.x, pair.y), fmaf(second * rows[row], pair.z, pair.w)};
+    return {finish(first, rows[row], {pair.x, pair.y}), finish(second, rows[row], {pair.z, pair.w})};
   }
 };
 
@@ -62,11 +67,13 @@ __device__ __forceinline__ void store_pair(const Op::Args& args, float2 values, 
   }
 }
 
-// The position of the index-th tile, in an order that finishes `group` tiles along M for each step along N.
+// The position of the index-th tile, in an order that finishes `group` tiles along M for each step along N, and
+// turns around at the end of N to meet what L2 still holds.
 __device__ __forceinline__ int2 tile_at(int index, int tiles_m, int tiles_n, int group) {
   const int first_m = index / tiles_n / group * group;
   const int height = min(group, tiles_m - first_m), within = index - first_m * tiles_n;
-  return {first_m + within % height, within / height};
+  const bool backwards = first_m / group % 2;
+  return {first_m + within % height, backwards ? tiles_n - 1 - within / height : within / height};
 }
 
 }  // namespace hilt::gemm

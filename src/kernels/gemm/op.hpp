@@ -34,13 +34,13 @@ struct Epilogue {
 // Choices that need no separate kernel.
 struct Options {
   int split = 1;      // Split: blocks that divide K, at most 8.
+  int width = 0;      // Split: features that a tile really covers, a multiple of 8, so that tiles fill the GPU evenly.
   int stages = 4;     // Split: depth of the pipeline.
-  int prefetch = 0;   // Steps along K whose weights go to L2 while the previous kernel ends.
+  int prefetch = 0;   // Split: most steps along K whose weights go to L2 while the previous kernel ends.
   int lead = 0;       // Split: steps before its last load at which a block lets the next kernel start.
   int cluster_m = 1;  // Persistent: blocks that share their tile of b, 1 or 2.
   int cluster_n = 1;  // Persistent: blocks that share their tile of a, 1 or 2.
-  int group = 8;      // Persistent: tiles along M that are finished before moving on, to stay in L2.
-  int flags = 0;
+  int group = 8;      // Tiles along M that are finished before moving on, to stay in L2.
 };
 
 struct Op {
@@ -70,14 +70,17 @@ struct Config {
   static constexpr Op::Traits traits(Schedule schedule) { return {schedule, A, B, TileM, TileN, FastAccum}; }
 };
 
-// Shared memory of a Split kernel: its pipeline, the partial sums sent to it, and scales and barriers.
-constexpr int kMaxStages = 32;
-constexpr int split_inbox_bytes(int tile_m, int tile_n, int split) {
-  return round_up(tile_m / 8 * (tile_n / 16), split) * 512;
-}
-constexpr int split_shared_bytes(int tile_m, int tile_n, int split, int stages) {
-  return stages * (tile_m + tile_n) * kPromotionDepth + split_inbox_bytes(tile_m, tile_n, split) +
-         4 * (tile_m + 2 * tile_n) + 16 * (kMaxStages + 1);
-}
+// Shared memory of a Split kernel: its pipeline, the partial sums sent to it, then scales and barriers.
+struct SplitMemory {
+  static constexpr int kMaxStages = 32;
+  int stage_bytes, inbox_offset, control_offset, bytes;
+
+  constexpr SplitMemory(int tile_m, int tile_n, const Options& options)
+      : stage_bytes((tile_m + options.width) * kPromotionDepth),
+        // wgmma reads all of the last stage's tile_n rows, though only `width` of them count.
+        inbox_offset(options.stages * stage_bytes + (tile_n - options.width) * kPromotionDepth),
+        control_offset(inbox_offset + (options.split - 1) * ceil_div(tile_m / 8, options.split) * 8 * tile_n * 4),
+        bytes(control_offset + 4 * (tile_m + 2 * tile_n) + 16 * (kMaxStages + 1)) {}
+};
 
 }  // namespace hilt::gemm

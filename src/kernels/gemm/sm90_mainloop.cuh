@@ -4,11 +4,12 @@
 // "wide" one. FP8 wgmma keeps only about 14 bits of its sums, so each stage's product is added to fp32 registers.
 #pragma once
 
+#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
+
 // CUTLASS's configuration comes first: the CuTe headers below rely on it.
 #include <cutlass/arch/barrier.h>
 #include <cutlass/float8.h>
 
-#include <cute/arch/copy_sm75.hpp>
 #include <cute/arch/copy_sm90.hpp>
 #include <cute/arch/mma_sm90.hpp>
 #include <utility>
@@ -28,6 +29,11 @@ using CutlassFp8 = std::conditional_t<D == DType::E4M3, cutlass::float_e4m3_t, c
 inline cudaError_t encode_operand(CUtensorMap& map, Operand operand, int rows, int k, int box_rows) {
   return encode_tensor_map(map, {operand.data, 1, rows, k, operand.stride}, box_rows, kPromotionDepth);
 }
+
+// TMA is slow to fill rows that do not exist, so the last tile moves back over its neighbour, and the tile of a shorter
+// operand is loaded only in part. The stale rows that this leaves only affect outputs that do not exist.
+__host__ __device__ inline int rows_loaded(int rows, int tile) { return rows < tile ? rows : tile; }
+__device__ __forceinline__ int moved_inside(int first, int rows, int tile) { return max(0, min(first, rows - tile)); }
 
 // One thread's position in the ring. A stage is full when its bytes have arrived, and empty when every consumer warp
 // that reads them, in every block that receives them, has finished.
@@ -60,131 +66,172 @@ struct Ring {
   }
 };
 
-// Each warpgroup owns 64 * Blocks tall rows and the whole width, which it covers with Pieces instructions.
-template <DType Tall, DType Wide, int Warpgroups, int Blocks, int Width, int Pieces, bool FastAccum>
-struct Mainloop {
-  static constexpr int kHeight = 64 * Warpgroups * Blocks;
-  static constexpr int kTallBytes = kHeight * kPromotionDepth;
-  static constexpr int kStageBytes = kTallBytes + Width * kPromotionDepth;
-  static constexpr int kPiece = Width / Pieces;
-  static constexpr int kSteps = kPromotionDepth / 32;
-  // Tall rows that several instructions use are read from shared memory once, into registers.
-  static constexpr bool kTallInRegisters = Pieces > 1;
+// How a warpgroup moves the tensor cores' sums to fp32.
+enum class Promotion {
+  InTurn,      // It waits for each product and adds it, while other warpgroups keep the tensor cores busy.
+  Overlapped,  // It adds one product while the next is running, for which it needs a second set of registers.
+  Never        // Fast accumulation.
+};
+
+// Each warpgroup owns 64 * Blocks tall rows and the whole width.
+template <DType Tall, DType Wide, int Blocks, int Width, Promotion Mode>
+class Mainloop {
+ public:
+  static constexpr int kBlockBytes = 64 * kPromotionDepth;
 
   // Element 4 * j + e lies at row lane / 4 + 8 * (e / 2) of the warp's 16, and column 8 * j + 2 * (lane % 4) + e % 2.
-  using Sums = float[Blocks][Width / 2];
+  using Block = float[Width / 2];
+  using Sums = Block[Blocks];
+
+  // `tall` and `wide` are the first stage's tiles.
+  __device__ Mainloop(const uint8_t* tall, const uint8_t* wide, int stage_bytes, Ring ring, int warpgroup)
+      : ring_(ring), stage_units_(stage_bytes >> 4) {
+    tall_ = cute::cast_smem_ptr_to_uint(tall + warpgroup * Blocks * kBlockBytes) % kAddressRange >> 4;
+    wide_ = cute::cast_smem_ptr_to_uint(wide) % kAddressRange >> 4;
+  }
 
   // `release(stage)` is called when this warp has finished reading a stage.
   template <class Release>
-  static __device__ __forceinline__ void multiply(Sums& sums, const uint8_t* stages, Ring& ring, int steps,
-                                                  int warpgroup, Release release, bool ordered = false) {
+  __device__ __forceinline__ void multiply(Sums& sums, int steps, Release release) {
 #pragma unroll
-    for (auto& block : sums) {
+    for (Block& block : sums) {
 #pragma unroll
       for (float& sum : block) sum = 0;
     }
-    const uint64_t first_wide = describe(stages + kTallBytes);
-    const uint64_t first_tall = describe(stages + warpgroup * Blocks * 64 * kPromotionDepth);
-    [[maybe_unused]] int previous = 0;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      ring.full[ring.index].wait(ring.phase);
-      const uint64_t tall = advanced(first_tall, ring.index * kStageBytes);
-      const uint64_t wide = advanced(first_wide, ring.index * kStageBytes);
-      if constexpr (FastAccum) {
-        static_assert(Blocks == 1 && Pieces == 1);
-        issue(sums[0], tall, wide, true);
-        cute::warpgroup_wait<1>();
-        if (step > 0) release(previous);
-        previous = ring.index;
-      } else {
-        [[maybe_unused]] uint32_t fragments[kSteps][4];
-        if constexpr (kTallInRegisters) load_fragments(fragments, stages + ring.index * kStageBytes, warpgroup);
-#pragma unroll
-        for (int part = 0; part < Blocks * Pieces; ++part) {
-          const int block = part / Pieces, piece = part % Pieces;
-          float partial[kPiece / 2];
-          if (ordered) cutlass::arch::NamedBarrier::sync(256, warpgroup);
-          if constexpr (kTallInRegisters) {
-            issue(partial, fragments, advanced(wide, piece * kPiece * kPromotionDepth), false);
-          } else {
-            issue(partial, advanced(tall, block * 64 * kPromotionDepth), wide, false);
-          }
-          if (ordered) cutlass::arch::NamedBarrier::arrive(256, warpgroup + 1 == Warpgroups ? 0 : warpgroup + 1);
-          cute::warpgroup_wait<0>();
-          pin(partial);
-          if (part == Blocks * Pieces - 1) release(ring.index);
-#pragma unroll
-          for (int i = 0; i < kPiece / 2; ++i) sums[block][piece * kPiece / 2 + i] += partial[i];
-          pin(sums[block]);
-        }
-      }
-      ring.advance();
-    }
-    if constexpr (FastAccum) {
-      cute::warpgroup_wait<0>();
-      pin(sums[0]);
-      release(previous);
-    }
+    if constexpr (Mode == Promotion::InTurn) in_turn(sums, steps, release);
+    if constexpr (Mode == Promotion::Overlapped) overlapped(sums, steps, release);
+    if constexpr (Mode == Promotion::Never) unpromoted(sums, steps, release);
   }
 
  private:
-  using Shape = cute::Shape<cute::_64, cute::Int<kPiece>, cute::_32>;
+  static constexpr uint32_t kAddressRange = 1 << 18;
 
-  // Rows of 128 swizzled bytes, in groups of eight.
-  static __device__ __forceinline__ uint64_t describe(const uint8_t* tile) {
-    cute::GmmaDescriptor descriptor;
-    descriptor.bitfield.start_address_ = cute::cast_smem_ptr_to_uint(tile) >> 4;
-    descriptor.bitfield.stride_byte_offset_ = 8 * kPromotionDepth >> 4;
-    descriptor.bitfield.layout_type_ = static_cast<uint8_t>(cute::SM90::GMMA::LayoutType::B128);
-    return descriptor.desc_;
+  // Everything that the next product needs is prepared while this one runs, so that only the additions separate them.
+  template <class Release>
+  __device__ __forceinline__ void in_turn(Sums& sums, int steps, Release release) {
+    bool arrived = false;
+#pragma unroll 1
+    for (int left = steps; left > 0; --left) {
+      if (!arrived) wait_for_stage();
+      const int stage = ring_.index;
+#pragma unroll
+      for (int block = 0; block < Blocks; ++block) {
+        Block partial;
+        issue(partial, block, false);
+        if (block == Blocks - 1) {
+          advance();
+          arrived = ring_.full[ring_.index].test_wait(ring_.phase);
+        }
+        cute::warpgroup_wait<0>();
+        if (block == Blocks - 1) release(stage);
+        promote(sums[block], partial);
+      }
+    }
   }
 
-  static __device__ __forceinline__ uint64_t advanced(uint64_t descriptor, uint32_t bytes) {
-    return (descriptor & 0xffffffff00000000) | (static_cast<uint32_t>(descriptor) + (bytes >> 4));
+  template <class Release>
+  __device__ __forceinline__ void overlapped(Sums& sums, int steps, Release release) {
+    static_assert(Blocks == 1);
+    Block even, odd;
+    const auto start = [&](Block& partial) {
+      const int stage = ring_.index;
+      wait_for_stage();
+      issue(partial, 0, false);
+      advance();
+      return stage;
+    };
+    const auto finish = [&]<int Pending>(Block& partial, int stage, cute::Int<Pending>) {
+      cute::warpgroup_wait<Pending>();
+      release(stage);
+      promote(sums[0], partial);
+    };
+    // ptxas serializes products that are in flight across a loop's back edge, so each pass drains at its end.
+    constexpr int kPass = 4;
+    int left = steps;
+#pragma unroll 1
+    for (; left >= kPass; left -= kPass) {
+      const int first = start(even), second = start(odd);
+      finish(even, first, cute::_1{});
+      const int third = start(even);
+      finish(odd, second, cute::_1{});
+      const int fourth = start(odd);
+      finish(even, third, cute::_1{});
+      finish(odd, fourth, cute::_0{});
+    }
+    in_turn(sums, left, release);
+  }
+
+  template <class Release>
+  __device__ __forceinline__ void unpromoted(Sums& sums, int steps, Release release) {
+    static_assert(Blocks == 1);
+    int previous = -1;
+#pragma unroll 1
+    for (int left = steps; left > 0; --left) {
+      wait_for_stage();
+      issue(sums[0], 0, true);
+      cute::warpgroup_wait<1>();
+      if (previous >= 0) release(previous);
+      previous = ring_.index;
+      advance();
+    }
+    cute::warpgroup_wait<0>();
+    pin(sums[0]);
+    release(previous);
+  }
+
+  __device__ __forceinline__ void wait_for_stage() const { ring_.full[ring_.index].wait(ring_.phase); }
+
+  __device__ __forceinline__ void advance() {
+    ring_.advance();
+    const int step = (ring_.index == 0 ? 1 - ring_.stages : 1) * stage_units_;
+    tall_ += step;
+    wide_ += step;
+  }
+
+  // Rows of 128 swizzled bytes, in groups of eight, at an address in units of 16 bytes.
+  static __device__ __forceinline__ uint64_t describe(uint32_t address) {
+    cute::GmmaDescriptor descriptor;
+    descriptor.bitfield.stride_byte_offset_ = 8 * kPromotionDepth >> 4;
+    descriptor.bitfield.layout_type_ = static_cast<uint8_t>(cute::SM90::GMMA::LayoutType::B128);
+    return descriptor.desc_ | address;
   }
 
   // Stops the compiler from moving work on these registers across an asynchronous instruction.
-  template <int N>
-  static __device__ __forceinline__ void pin(float (&registers)[N]) {
+  static __device__ __forceinline__ void pin(Block& registers) {
 #pragma unroll
     for (float& value : registers) cute::warpgroup_fence_operand(value);
   }
 
-  static __device__ __forceinline__ void load_fragments(uint32_t (&to)[kSteps][4], const uint8_t* tile, int warpgroup) {
-    static_assert(Blocks == 1);
-    const int lane = threadIdx.x % 32, row = 64 * warpgroup + threadIdx.x % 128 / 32 * 16 + lane % 16;
-    const auto* units = reinterpret_cast<const cute::uint128_t*>(tile + row * kPromotionDepth);
+  static __device__ __forceinline__ void promote(Block& sums, Block& partial) {
+    pin(partial);
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k) {
-      cute::SM75_U32x4_LDSM_N::copy(units[(2 * k + lane / 16) ^ (lane % 8)], to[k][0], to[k][1], to[k][2], to[k][3]);
-    }
+    for (int i = 0; i < Width / 2; ++i) sums[i] += partial[i];
+    pin(sums);
   }
 
-  template <class TallOperand, size_t... I>
-  static __device__ __forceinline__ void wgmma(float* d, const TallOperand& tall, uint64_t wide, int k, bool accumulate,
+  template <size_t... I>
+  static __device__ __forceinline__ void wgmma(Block& d, uint32_t tall, uint32_t wide, bool accumulate,
                                                std::index_sequence<I...>) {
     namespace gmma = cute::SM90::GMMA;
-    const auto scale = accumulate ? gmma::ScaleOut::One : gmma::ScaleOut::Zero;
-    if constexpr (kTallInRegisters) {
-      using Atom = decltype(gmma::rs_op_selector<CutlassFp8<Tall>, CutlassFp8<Wide>, float, Shape>());
-      Atom::fma(tall[k][0], tall[k][1], tall[k][2], tall[k][3], advanced(wide, 32 * k), d[I]..., scale);
-    } else {
-      using Atom = decltype(gmma::ss_op_selector<CutlassFp8<Tall>, CutlassFp8<Wide>, float, Shape>());
-      Atom::fma(advanced(tall, 32 * k), advanced(wide, 32 * k), d[I]..., scale);
-    }
+    using Shape = cute::Shape<cute::_64, cute::Int<Width>, cute::_32>;
+    using Atom = decltype(gmma::ss_op_selector<CutlassFp8<Tall>, CutlassFp8<Wide>, float, Shape>());
+    Atom::fma(describe(tall), describe(wide), d[I]..., accumulate ? gmma::ScaleOut::One : gmma::ScaleOut::Zero);
   }
 
-  template <class TallOperand>
-  static __device__ __forceinline__ void issue(float (&d)[kPiece / 2], const TallOperand& tall, uint64_t wide,
-                                               bool accumulate) {
-    pin(d);
+  __device__ __forceinline__ void issue(Block& d, int block, bool accumulate) const {
+    if (accumulate) pin(d);
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k)
-      wgmma(d, tall, wide, k, accumulate || k > 0, std::make_index_sequence<kPiece / 2>{});
+    for (int k = 0; k < kPromotionDepth; k += 32) {
+      wgmma(d, tall_ + (block * kBlockBytes + k) / 16, wide_ + k / 16, accumulate || k > 0,
+            std::make_index_sequence<Width / 2>{});
+    }
     cute::warpgroup_commit_batch();
   }
+
+  Ring ring_;
+  int stage_units_;
+  uint32_t tall_, wide_;  // Of the present stage.
 };
 
 }  // namespace hilt::gemm

@@ -6,8 +6,6 @@
 // next tile; fp32 and unaligned outputs go straight from registers.
 #pragma once
 
-#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
-
 #include <algorithm>
 
 #include "kernels/gemm/sm90_mainloop.cuh"
@@ -16,7 +14,7 @@
 
 namespace hilt::gemm {
 
-template <Family F, class Config, int Warpgroups, int Pieces, int Stages>
+template <Family F, class Config, int Warpgroups, int Stages>
 struct PersistentGemm {
   using Op = gemm::Op;
   static constexpr Family kFamily = F;
@@ -24,31 +22,37 @@ struct PersistentGemm {
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN;
   static constexpr int kWarps = 4 * Warpgroups, kBlocks = kTileM / 64 / Warpgroups;
   static constexpr int kMaxThreads = 128 * (Warpgroups + 1);
-  using Loop = Mainloop<Config::kA, Config::kB, Warpgroups, kBlocks, kTileN, Pieces, Config::kFastAccum>;
+  static constexpr int kTileABytes = kTileM * kPromotionDepth, kStageBytes = (kTileM + kTileN) * kPromotionDepth;
+  static constexpr bool kRoomToOverlap = Warpgroups <= 2 && kBlocks == 1 && kTileN <= 128;
+  static constexpr Promotion kPromotion = Config::kFastAccum ? Promotion::Never
+                                          : kRoomToOverlap   ? Promotion::Overlapped
+                                                             : Promotion::InTurn;
+  using Loop = Mainloop<Config::kA, Config::kB, kBlocks, kTileN, kPromotion>;
 
   // A warp stores strips of 16 rows. Those of 64 columns are swizzled; other widths have few bank conflicts anyway.
   static constexpr int kStripCols = kTileN % 64 == 0 ? 64 : kTileN;
   static constexpr int kStripsAcross = kTileN / kStripCols;
   static constexpr int kStripBytes = 16 * kStripCols * 2;
-  static constexpr int kSpareBytes = max_shared_bytes(F) - Stages * Loop::kStageBytes - 3 * 1024;
+  static constexpr int kSpareBytes = max_shared_bytes(F) - Stages * kStageBytes - 3 * 1024;
   static constexpr int kBuffers = std::min(kBlocks * kStripsAcross, kSpareBytes / kWarps / kStripBytes);
   static_assert(kBuffers > 0 && kBlocks * kStripsAcross % kBuffers == 0);
 
   struct Params {
     CUtensorMap a, b, out;
     Op::Args args;
+    int stage_bytes;  // That TMA really loads.
     bool out_by_tma;
   };
 
   struct Shared {
-    uint8_t stages[Stages * Loop::kStageBytes];
+    uint8_t stages[Stages * kStageBytes];
     uint8_t strips[kWarps][kBuffers][kStripBytes];
     Factors<kTileM, kTileN> factors;
     Barrier full[Stages], empty[Stages], factors_full, factors_empty;
   };
   static_assert(sizeof(Shared) <= max_shared_bytes(F));
 
-  // Calls visit(first_row, first_col) for this block's tiles. One block of a pair may get a tile past the edge.
+  // Calls visit(first_row, first_col) for this block's tiles. Where tiles overlap, both write the same bits.
   template <class Visit>
   static __device__ __forceinline__ void for_each_tile(const Op::Args& args, Visit visit) {
     const Options& options = args.options;
@@ -58,8 +62,8 @@ struct PersistentGemm {
 #pragma unroll 1
     for (int index = blockIdx.x >> shift; index < down * across; index += gridDim.x >> shift) {
       const int2 tile = tile_at(index, down, across, options.group >> shift_m);
-      visit(((tile.x << shift_m) + (blockIdx.x & shift_m)) * kTileM,
-            ((tile.y << shift_n) + (blockIdx.x & shift_n)) * kTileN);
+      visit(moved_inside(((tile.x << shift_m) + (blockIdx.x & shift_m)) * kTileM, args.m, kTileM),
+            moved_inside(((tile.y << shift_n) + (blockIdx.x & shift_n)) * kTileN, args.n, kTileN));
     }
   }
 
@@ -78,26 +82,17 @@ struct PersistentGemm {
 
   static __device__ __forceinline__ void load(const Params& params, Shared& shared, Ring ring) {
     const Op::Args& args = params.args;
-    cute::prefetch_tma_descriptor(&params.a);
-    cute::prefetch_tma_descriptor(&params.b);
-    bool first_tile = true;
+    wait_for_previous_kernel();
     for_each_tile(args, [&](int first_row, int first_col) {
-      if (std::exchange(first_tile, false)) {
-        const int col = first_col + (args.options.cluster_m > 1 ? blockIdx.x % 2 * (kTileN / 2) : 0);
-        for (int k = 0; k < min(args.k, args.options.prefetch * kPromotionDepth); k += kPromotionDepth) {
-          cute::SM90_TMA_LOAD_2D::PREFETCH::copy(&params.b, k, col);
-        }
-        wait_for_previous_kernel();
-        release_next_kernel();
-      }
 #pragma unroll 1
       for (int k = 0; k < args.k; k += kPromotionDepth, ring.advance()) {
-        uint64_t* arrived = ring.acquire(Loop::kStageBytes);
-        uint8_t* stage = shared.stages + ring.index * Loop::kStageBytes;
+        uint64_t* arrived = ring.acquire(params.stage_bytes);
+        uint8_t* stage = shared.stages + ring.index * kStageBytes;
         load_tile(params.a, arrived, stage, k, first_row, kTileM, args.options.cluster_n > 1);
-        load_tile(params.b, arrived, stage + Loop::kTallBytes, k, first_col, kTileN, args.options.cluster_m > 1);
+        load_tile(params.b, arrived, stage + kTileABytes, k, first_col, kTileN, args.options.cluster_m > 1);
       }
     });
+    release_next_kernel();
     // The block must outlive the other block's last signals to its barriers.
     for (int stage = 0; stage < Stages; ++stage, ring.advance()) ring.empty[ring.index].wait(ring.phase ^ 1);
   }
@@ -169,15 +164,15 @@ struct PersistentGemm {
 
   static __device__ __forceinline__ void consume(const Params& params, Shared& shared, Ring ring, int warp) {
     const Op::Args& args = params.args;
-    const uint32_t cluster = args.options.cluster_m * args.options.cluster_n, lane = threadIdx.x % 32;
-    const bool ordered = Warpgroups > 1 && !Config::kFastAccum && (args.options.flags & 1);
-    if (ordered && warp / 4 == Warpgroups - 1) cutlass::arch::NamedBarrier::arrive(256, 0);
+    const int cluster = args.options.cluster_m * args.options.cluster_n, lane = threadIdx.x % 32;
+    // Lane r signals block r. The shuffle keeps ptxas from computing this again between two products.
+    const int peer = __shfl_sync(~0u, lane < cluster ? lane : -1, lane);
+    Loop loop(shared.stages, shared.stages + kTileABytes, kStageBytes, ring, warp / 4);
     uint32_t phase = 0;
     for_each_tile(args, [&](int first_row, int first_col) {
       typename Loop::Sums sums;
-      Loop::multiply(
-          sums, shared.stages, ring, ceil_div(args.k, kPromotionDepth), warp / 4,
-          [&](int stage) { shared.empty[stage].arrive(lane, lane < cluster); }, ordered);
+      loop.multiply(sums, ceil_div(args.k, kPromotionDepth),
+                    [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
       shared.factors_full.wait(phase);
       phase ^= 1;
       with_float_type(args.epilogue.out_dtype, [&]<class T>(T) {
@@ -200,6 +195,9 @@ struct PersistentGemm {
     if (threadIdx.x == 32) {
       shared.factors_full.init(96);
       shared.factors_empty.init(32 * kWarps);
+    } else if (threadIdx.x == 64) {
+      cute::prefetch_tma_descriptor(&params.a);
+      cute::prefetch_tma_descriptor(&params.b);
       if (params.out_by_tma) cute::prefetch_tma_descriptor(&params.out);
     }
     cutlass::arch::fence_barrier_init();
@@ -227,8 +225,11 @@ struct PersistentGemm {
     const Options& options = args.options;
     const Epilogue& epilogue = args.epilogue;
     Params params{.args = args};
-    if (auto error = encode_operand(params.a, args.a, args.m, args.k, kTileM / options.cluster_n)) return error;
-    if (auto error = encode_operand(params.b, args.b, args.n, args.k, kTileN / options.cluster_m)) return error;
+    const int a_rows = options.cluster_n > 1 ? kTileM : rows_loaded(args.m, kTileM);
+    const int b_rows = options.cluster_m > 1 ? kTileN : rows_loaded(args.n, kTileN);
+    params.stage_bytes = (a_rows + b_rows) * kPromotionDepth;
+    if (auto error = encode_operand(params.a, args.a, args.m, args.k, a_rows / options.cluster_n)) return error;
+    if (auto error = encode_operand(params.b, args.b, args.n, args.k, b_rows / options.cluster_m)) return error;
     params.out_by_tma =
         size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) && args.n % 8 == 0;
     if (params.out_by_tma) {
@@ -238,7 +239,9 @@ struct PersistentGemm {
     const int cluster = options.cluster_m * options.cluster_n;
     const int64_t clusters =
         int64_t{ceil_div(args.m, kTileM * options.cluster_m)} * ceil_div(args.n, kTileN * options.cluster_n);
-    const int64_t blocks = std::min<int64_t>(clusters, queue.multiprocessors / cluster) * cluster;
+    const int64_t waves = ceil_div(clusters, queue.multiprocessors / cluster);
+    // No more blocks than those waves need: equal waves stay in step, so they share more of L2 and draw less power.
+    const int64_t blocks = ceil_div(clusters, waves) * cluster;
     return launch_kernel<PersistentGemm>({blocks, kMaxThreads, sizeof(Shared), cluster}, params, queue);
   }
 };

@@ -79,8 +79,11 @@ Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, i
   if (steps >= 8 && kernel.tile_m <= 128 && area > 4096 && down % 2 == 0) options.cluster_m = 2;
 
   const double rate = kernel.fast_accum ? 1.9e-5 : kernel.tile_m == 64 ? 2.1e-5 : 2.04e-5;
-  const double step = slower(rate * area, 1.19e-3 * (kernel.tile_m + kernel.tile_n));
-  const double ending = (area > 128 * 208 ? 7.3e-5 : 5.5e-5) * area;  // The largest tiles stage their output in halves.
+  const int rows = kernel.tile_m + kernel.tile_n;
+  // In a long run power sets the clock, which favours tiles that move few bytes for their area.
+  const double power = waves > 2 ? 3e-4 * rows - 3.5e-6 * area : 0;
+  const double step = slower(rate * area, 1.19e-3 * rows) + power;
+  const double ending = (area > 128 * 208 ? 6.5e-5 : 5.5e-5) * area;  // The largest tiles stage their output in halves.
   const double time = 2.25 + slower(memory_time(problem), waves * (steps * step + ending));
   return {options, problem.m <= 64 ? 2 * time : time};  // Few tokens gain from a Split kernel's early start.
 }

@@ -32,8 +32,18 @@ struct Grid {
 
 constexpr int max_shared_bytes(Family family) { return (family == Family::Sm90 ? 227 : 99) * 1024; }
 
+// A kernel may ask for registers to be rationed so that kMinBlocks blocks fit on a multiprocessor.
+template <class Kernel>
+constexpr int min_blocks() {
+  if constexpr (requires { Kernel::kMinBlocks; }) {
+    return Kernel::kMinBlocks;
+  } else {
+    return 1;
+  }
+}
+
 template <class Kernel, class Params>
-__global__ void __launch_bounds__(Kernel::kMaxThreads, 1) kernel_entry(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(Kernel::kMaxThreads, min_blocks<Kernel>()) kernel_entry(const __grid_constant__ Params params) {
   Kernel::run(params);
 }
 

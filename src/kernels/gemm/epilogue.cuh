@@ -1,8 +1,11 @@
-// From fp32 sums to output elements, for every GEMM kernel.
+// From fp32 sums to output elements, for every GEMM kernel: scales and bias, activation, residual, store.
+//
+// The steps work on an array of one thread's values. A Place says where they belong: value i goes to
+// (row + down(i), col + across(i)) of the output, if has(i).
 #pragma once
 
 #include "kernels/common/floats.cuh"
-#include "kernels/gemm/op.hpp"
+#include "kernels/gemm/tile.cuh"
 
 namespace hilt::gemm {
 
@@ -17,28 +20,28 @@ struct alignas(16) Factors {
   float2 columns[TileN];  // Scale and bias.
   float rows[TileM];
 
-  // Rows and columns past the edge repeat the last one.
-  template <int Threads>
-  __device__ __forceinline__ void load(const Op::Args& args, int first_row, int first_col, int thread) {
-    const Epilogue& from = args.epilogue;
+  // `factor` is a power of two that the kernel left out of its sums.
+  template <int Threads, int Run>
+  __device__ __forceinline__ void load(const Tile<Run>& tile, int thread, float factor = 1) {
+    const Epilogue& from = tile.args.epilogue;
     constexpr int kRows = ceil_div(TileM, Threads), kCols = ceil_div(TileN, Threads);
-    const auto col = [&](int i) { return min(first_col + i * Threads + thread, args.n - 1); };
+    const auto feature = [&](int i) { return tile.feature(min(i * Threads + thread, TileN - 1)); };
     float row_scales[kRows], col_scales[kCols], biases[kCols] = {};
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      row_scales[i] = from.scale_a[min(first_row + i * Threads + thread, args.m - 1) * from.scale_a_stride];
+      row_scales[i] = from.scale_a ? from.scale_a[tile.token(i * Threads + thread) * from.scale_a_stride] : 1;
     }
 #pragma unroll
-    for (int i = 0; i < kCols; ++i) col_scales[i] = from.scale_b[col(i) * from.scale_b_stride];
+    for (int i = 0; i < kCols; ++i) col_scales[i] = from.scale_b ? from.scale_b[feature(i) * from.scale_b_stride] : 1;
     if (from.bias) {
       with_float_type(from.bias_dtype, [&]<class T>(T) {
 #pragma unroll
-        for (int i = 0; i < kCols; ++i) biases[i] = static_cast<const T*>(from.bias)[col(i) * from.bias_stride];
+        for (int i = 0; i < kCols; ++i) biases[i] = static_cast<const T*>(from.bias)[feature(i) * from.bias_stride];
       });
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      if (i * Threads + thread < TileM) rows[i * Threads + thread] = row_scales[i];
+      if (i * Threads + thread < TileM) rows[i * Threads + thread] = row_scales[i] * factor;
     }
 #pragma unroll
     for (int i = 0; i < kCols; ++i) {
@@ -47,33 +50,81 @@ struct alignas(16) Factors {
   }
 
   // Finishes the sums at (row, col) and (row, col + 1) of the tile, for an even col.
-  __device__ __forceinline__ float2 apply(float first, float second, int row, int col) const {
+  __device__ __forceinline__ void apply(float* two, int row, int col) const {
     const float4 pair = reinterpret_cast<const float4*>(columns)[col / 2];
-    return {finish(first, rows[row], {pair.x, pair.y}), finish(second, rows[row], {pair.z, pair.w})};
+    two[0] = finish(two[0], rows[row], {pair.x, pair.y});
+    two[1] = finish(two[1], rows[row], {pair.z, pair.w});
   }
 };
 
-// Writes the output at (row, col) and (row, col + 1), as far as they exist.
-template <class T>
-__device__ __forceinline__ void store_pair(const Op::Args& args, float2 values, int row, int col) {
-  if (row >= args.m || col >= args.n) return;
-  T* target = static_cast<T*>(args.epilogue.out) + row * args.epilogue.out_stride + col;
-  auto pair = make_pair<T>(values.x, values.y);
-  if (col + 1 < args.n && reinterpret_cast<uintptr_t>(target) % sizeof(pair) == 0) {
-    *reinterpret_cast<decltype(pair)*>(target) = pair;
-  } else {
-    target[0] = reinterpret_cast<T*>(&pair)[0];
-    if (col + 1 < args.n) target[1] = reinterpret_cast<T*>(&pair)[1];
-  }
+struct Relu {
+  __device__ float operator()(float x) const { return max_keeping_nan(x, 0); }
+};
+struct Gelu {
+  __device__ float operator()(float x) const { return 0.5f * x * (1 + erff(x * 0.70710678f)); }
+};
+struct Silu {
+  __device__ float operator()(float x) const { return __fdividef(x, 1 + __expf(-x)); }
+};
+
+__device__ __forceinline__ float swiglu(float gate, float up) { return Silu{}(gate) * up; }
+
+// SwiGLU is left to the caller, who knows where a gate's partner is.
+template <int N>
+__device__ __forceinline__ void activate(float (&values)[N], Activation activation) {
+  const auto apply = [&](auto function) {
+#pragma unroll
+    for (float& value : values) value = function(value);
+  };
+  if (activation == Activation::Relu) apply(Relu{});
+  if (activation == Activation::Gelu) apply(Gelu{});
+  if (activation == Activation::Silu) apply(Silu{});
 }
 
-// The position of the index-th tile, in an order that finishes `group` tiles along M for each step along N, and
-// turns around at the end of N to meet what L2 still holds.
-__device__ __forceinline__ int2 tile_at(int index, int tiles_m, int tiles_n, int group) {
-  const int first_m = index / tiles_n / group * group;
-  const int height = min(group, tiles_m - first_m), within = index - first_m * tiles_n;
-  const bool backwards = first_m / group % 2;
-  return {first_m + within % height, backwards ? tiles_n - 1 - within / height : within / height};
+// Here and in store, a Run of 2 moves values i and i + 1 together, and needs Epilogue::in_pairs.
+template <int Run, int N, class Place>
+__device__ __forceinline__ void add_residual(float (&values)[N], const Epilogue& epilogue, const Place& place) {
+  with_float_type(epilogue.residual_dtype, [&]<class T>(T) {
+    struct alignas(Run * sizeof(T)) Elements {
+      T at[Run];
+    };
+    const int64_t down = epilogue.residual_row_stride, across = Run == 1 ? epilogue.residual_col_stride : 1;
+    const T* origin = static_cast<const T*>(epilogue.residual) + place.row * down + place.col * across;
+#pragma unroll
+    for (int i = 0; i < N; i += Run) {
+      Elements run{};
+      if (place.has(i)) run = *reinterpret_cast<const Elements*>(origin + place.down(i) * down + place.across(i) * across);
+#pragma unroll
+      for (int e = 0; e < Run; ++e) values[i + e] += static_cast<float>(run.at[e]);
+    }
+  });
+}
+
+template <int Run, int N, class Place>
+__device__ __forceinline__ void store(const float (&values)[N], const Epilogue& epilogue, const Place& place) {
+  with_float_type(epilogue.out_dtype, [&]<class T>(T) {
+    T* origin = static_cast<T*>(epilogue.out) + place.row * epilogue.out_stride + place.col;
+#pragma unroll
+    for (int i = 0; i < N; i += Run) {
+      T* target = origin + place.down(i) * epilogue.out_stride + place.across(i);
+      if constexpr (Run == 1) {
+        if (place.has(i)) *target = static_cast<T>(values[i]);
+      } else {
+        auto pair = make_pair<T>(values[i], values[i + 1]);
+        if (place.has(i)) *reinterpret_cast<decltype(pair)*>(target) = pair;
+      }
+    }
+  });
+}
+
+// Calls body with the longest Run that the epilogue allows, as a std::integral_constant.
+template <class Body>
+__device__ __forceinline__ void with_run(bool in_pairs, Body body) {
+  if (in_pairs) {
+    body(std::integral_constant<int, 2>{});
+  } else {
+    body(std::integral_constant<int, 1>{});
+  }
 }
 
 }  // namespace hilt::gemm

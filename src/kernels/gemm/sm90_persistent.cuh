@@ -1,16 +1,13 @@
-// The Hopper GEMM for many tokens: one block on each multiprocessor, looping over tiles.
+// The Hopper GEMM for many tokens and 8-bit operands: one block on each multiprocessor, looping over tiles.
 //
-// One warp loads operands, running ahead into the next tile, and another stages scales and bias. The consumer
-// warpgroups drift apart so that one promotes its sums while another multiplies. A pair of blocks may share one
-// operand by multicast. Each warp sends its 16-bit output through shared memory to TMA, which writes it during the
-// next tile; fp32 and unaligned outputs go straight from registers.
+// One warp loads operands, running ahead into the next tile, and three more stage block scales and the epilogue's
+// factors. The consumer warpgroups drift apart so that one promotes its sums while another multiplies. A pair of
+// blocks may share one operand by multicast.
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/gemm/sm90_mainloop.cuh"
-
-#include <cutlass/arch/reg_reconfig.h>
+#include "kernels/gemm/block_scales.cuh"
+#include "kernels/gemm/sm90_output.cuh"
 
 namespace hilt::gemm {
 
@@ -20,25 +17,26 @@ struct PersistentGemm {
   static constexpr Family kFamily = F;
   static constexpr Op::Traits kTraits = Config::traits(Schedule::Persistent);
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN;
-  static constexpr int kWarps = 4 * Warpgroups, kBlocks = kTileM / 64 / Warpgroups;
-  static constexpr int kMaxThreads = 128 * (Warpgroups + 1);
-  static constexpr int kTileABytes = kTileM * kPromotionDepth, kStageBytes = (kTileM + kTileN) * kPromotionDepth;
-  static constexpr bool kRoomToOverlap = Warpgroups <= 2 && kBlocks == 1 && kTileN <= 128;
-  static constexpr Promotion kPromotion = Config::kFastAccum ? Promotion::Never
-                                          : kRoomToOverlap   ? Promotion::Overlapped
-                                                             : Promotion::InTurn;
-  using Loop = Mainloop<Config::kA, Config::kB, kBlocks, kTileN, kPromotion>;
+  static constexpr int kWarps = 4 * Warpgroups, kParts = kTileM / 64 / Warpgroups;
+  static constexpr int kMaxThreads = 128 * (Warpgroups + 1), kStagers = 96;
+  static constexpr int kTileABytes = kTileM * kLineBytes, kStageBytes = (kTileM + kTileN) * kLineBytes;
+  static constexpr bool kScaled = Config::kBlocks != Blocks::None, kTileScales = Config::kBlocks == Blocks::Fp32Tile;
+  static constexpr bool kRoomToOverlap = Warpgroups <= 2 && kParts == 1 && kTileN <= (Config::kBlocks == Blocks::Fp32 ? 64 : 128);
+  static constexpr Promotion kPromotion = Config::kFastAccum || Config::kA == DType::I8 ? Promotion::AtEnd
+                                          : kRoomToOverlap                              ? Promotion::Overlapped
+                                                                                        : Promotion::InTurn;
+  using Loop = Mainloop<Config::kA, Config::kB, Config::kBlocks, kTileM, kParts, kTileN, kPromotion>;
+  using Output = WarpOutput<kTileM, kTileN>;
+  using Tile = typename Output::Tile;
+  static_assert(!kTileScales || kTileN == 64 || kTileN == 128, "each half of the tile must lie in one run of 64 rows");
 
-  // A warp stores strips of 16 rows. Those of 64 columns are swizzled; other widths have few bank conflicts anyway.
-  static constexpr int kStripCols = kTileN % 64 == 0 ? 64 : kTileN;
-  static constexpr int kStripsAcross = kTileN / kStripCols;
-  static constexpr int kStripBytes = 16 * kStripCols * 2;
-  static constexpr int kSpareBytes = max_shared_bytes(F) - Stages * kStageBytes - 3 * 1024;
-  static constexpr int kBuffers = std::min(kBlocks * kStripsAcross, kSpareBytes / kWarps / kStripBytes);
-  static_assert(kBuffers > 0 && kBlocks * kStripsAcross % kBuffers == 0);
+  static constexpr int kScaleWords = kScaled ? round_up(kTileM + Loop::kWideScales, 4) : 4;
+  static constexpr int kSpareBytes = max_shared_bytes(F) - Stages * (kStageBytes + 4 * kScaleWords + 16) - sizeof(Factors<kTileM, kTileN>) - 16;
+  static constexpr int kBuffers = std::min(kParts * Output::kStrips, kSpareBytes / kWarps / Output::kStripBytes);
+  static_assert(kBuffers > 0 && kParts * Output::kStrips % kBuffers == 0);
 
   struct Params {
-    CUtensorMap a, b, out;
+    CUtensorMap a, b, up, out;
     Op::Args args;
     int stage_bytes;  // That TMA really loads.
     bool out_by_tma;
@@ -46,120 +44,95 @@ struct PersistentGemm {
 
   struct Shared {
     uint8_t stages[Stages * kStageBytes];
-    uint8_t strips[kWarps][kBuffers][kStripBytes];
+    uint8_t strips[kWarps][kBuffers][Output::kStripBytes];
+    uint32_t scales[Stages][kScaleWords];
     Factors<kTileM, kTileN> factors;
     Barrier full[Stages], empty[Stages], factors_full, factors_empty;
   };
   static_assert(sizeof(Shared) <= max_shared_bytes(F));
 
-  // Calls visit(first_row, first_col) for this block's tiles. Where tiles overlap, both write the same bits.
+  // Calls visit(tile) for this block's tiles. Where tiles overlap, both write the same bits.
   template <class Visit>
   static __device__ __forceinline__ void for_each_tile(const Op::Args& args, Visit visit) {
     const Options& options = args.options;
+    const int cols = outputs_of(args, kTileN), n = kTileScales ? round_up(args.n, 64) : args.n;
     const int shift_m = options.cluster_m - 1, shift_n = options.cluster_n - 1, shift = shift_m + shift_n;
-    const int down = (ceil_div(args.m, kTileM) + shift_m) >> shift_m;
-    const int across = (ceil_div(args.n, kTileN) + shift_n) >> shift_n;
+    const int down = (ceil_div(args.m, kTileM) + shift_m) >> shift_m, across = (ceil_div(args.n, cols) + shift_n) >> shift_n;
 #pragma unroll 1
     for (int index = blockIdx.x >> shift; index < down * across; index += gridDim.x >> shift) {
-      const int2 tile = tile_at(index, down, across, options.group >> shift_m);
-      visit(moved_inside(((tile.x << shift_m) + (blockIdx.x & shift_m)) * kTileM, args.m, kTileM),
-            moved_inside(((tile.y << shift_n) + (blockIdx.x & shift_n)) * kTileN, args.n, kTileN));
+      const int2 at = tile_at(index, down, across, options.group >> shift_m);
+      visit(Tile{args, moved_inside(((at.x << shift_m) + (blockIdx.x & shift_m)) * kTileM, args.m, kTileM),
+                 moved_inside(((at.y << shift_n) + (blockIdx.x & shift_n)) * cols, n, cols)});
     }
   }
 
   // When two blocks share a tile, each loads half of it for both.
-  static __device__ __forceinline__ void load_tile(const CUtensorMap& map, uint64_t* arrived, uint8_t* tile, int k,
-                                                   int first_row, int rows, bool shared) {
-    constexpr auto kHint = static_cast<uint64_t>(CacheHint::EVICT_NORMAL);
+  static __device__ __forceinline__ void load_box(const CUtensorMap& map, uint64_t* arrived, uint8_t* to, int k, int row, bool shared) {
     if (shared) {
-      const int offset = blockIdx.x % 2 * (rows / 2);
-      cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&map, arrived, 0b11, kHint, tile + offset * kPromotionDepth, k,
-                                             first_row + offset);
+      cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&map, arrived, 0b11, kEvictNormal, to, k, row);
     } else {
-      cute::SM90_TMA_LOAD_2D::copy(&map, arrived, kHint, tile, k, first_row);
+      cute::SM90_TMA_LOAD_2D::copy(&map, arrived, kEvictNormal, to, k, row);
     }
   }
 
   static __device__ __forceinline__ void load(const Params& params, Shared& shared, Ring ring) {
     const Op::Args& args = params.args;
+    const bool share_a = args.options.cluster_n > 1, share_b = args.options.cluster_m > 1;
+    const int a_row = share_a ? blockIdx.x % 2 * (kTileM / 2) : 0, b_row = share_b ? blockIdx.x % 2 * (kTileN / 2) : 0;
     wait_for_previous_kernel();
-    for_each_tile(args, [&](int first_row, int first_col) {
+    for_each_tile(args, [&](const Tile& tile) {
 #pragma unroll 1
-      for (int k = 0; k < args.k; k += kPromotionDepth, ring.advance()) {
+      for (int k = 0; k < args.k; k += kLineBytes, ring.advance()) {
         uint64_t* arrived = ring.acquire(params.stage_bytes);
-        uint8_t* stage = shared.stages + ring.index * kStageBytes;
-        load_tile(params.a, arrived, stage, k, first_row, kTileM, args.options.cluster_n > 1);
-        load_tile(params.b, arrived, stage + kTileABytes, k, first_col, kTileN, args.options.cluster_m > 1);
+        uint8_t *a = shared.stages + ring.index * kStageBytes, *b = a + kTileABytes;
+        load_box(params.a, arrived, a + a_row * kLineBytes, k, tile.first_row + a_row, share_a);
+        if (!args.gated() || b_row == 0) load_box(params.b, arrived, b + b_row * kLineBytes, k, tile.first_col + b_row, share_b);
+        if (args.gated() && (!share_b || b_row > 0)) load_box(params.up, arrived, b + kTileN / 2 * kLineBytes, k, tile.first_col, share_b);
       }
     });
     release_next_kernel();
     // The block must outlive the other block's last signals to its barriers.
-    for (int stage = 0; stage < Stages; ++stage, ring.advance()) ring.empty[ring.index].wait(ring.phase ^ 1);
+    for (int stage = 0; stage < Stages; ++stage, ring.advance()) ring.wait_until_empty();
   }
 
-  static __device__ __forceinline__ void stage_factors(const Op::Args& args, Shared& shared, int thread) {
+  static __device__ __forceinline__ void copy_scales(const Tile& tile, Shared& shared, Ring& ring, int thread) {
+    const Op::Args& args = tile.args;
+    const ScaleCopier<Blocks::Fp32, kLineBytes, kTileM, kStagers> tokens(args.a.scales, args.k, thread,
+                                                                       [&](int row) { return tile.token_scales(row); });
+    const ScaleCopier<Blocks::Fp32, kLineBytes, Loop::kWideScales, kStagers> weights(
+        args.b.scales, args.k, thread, [&](int i) { return tile.weight_scales(i * (kTileN / Loop::kWideScales)); });
+#pragma unroll 1
+    for (int step = 0; step < ceil_div(args.k, kLineBytes); ++step, ring.advance()) {
+      ring.wait_until_empty();
+      tokens.copy(shared.scales[ring.index], step);
+      weights.copy(shared.scales[ring.index] + kTileM, step);
+      ring.report_copies();
+    }
+  }
+
+  static __device__ __forceinline__ void prefetch_residual(const Tile& tile, int thread) {
+    const Epilogue& epilogue = tile.args.epilogue;
+    if (!epilogue.residual || !epilogue.in_pairs) return;
+    const int size = size_of(epilogue.residual_dtype), cols = min(kTileN, tile.args.n - tile.first_col);
+#pragma unroll 1
+    for (int row = tile.first_row + thread; row < min(tile.first_row + kTileM, tile.args.m); row += kStagers) {
+      const char* line = static_cast<const char*>(epilogue.residual) + (row * epilogue.residual_row_stride + tile.first_col) * size;
+#pragma unroll 1
+      for (int byte = 0; byte < cols * size; byte += kLineBytes) prefetch_to_l2(line + byte);
+    }
+  }
+
+  static __device__ __forceinline__ void stage(const Op::Args& args, Shared& shared, Ring ring, int thread) {
     wait_for_previous_kernel();
     uint32_t phase = 0;
-    for_each_tile(args, [&](int first_row, int first_col) {
+    for_each_tile(args, [&](const Tile& tile) {
+      if constexpr (kScaled) copy_scales(tile, shared, ring, thread);
       shared.factors_empty.wait(phase ^= 1);
-      shared.factors.template load<96>(args, first_row, first_col, thread);
+      shared.factors.template load<kStagers>(tile, thread);
       shared.factors_full.arrive();
+      prefetch_residual(tile, thread);
     });
-  }
-
-  static __device__ __forceinline__ int warp_row(int warp, int block) {
-    return (warp / 4 * kBlocks + block) * 64 + warp % 4 * 16;
-  }
-
-  template <class T>
-  static __device__ __forceinline__ void store_by_tma(const Params& params, Shared& shared,
-                                                      const typename Loop::Sums& sums, int warp, int first_row,
-                                                      int first_col) {
-    const int lane = threadIdx.x % 32;
-    const bool leader = cute::elect_one_sync();
-#pragma unroll
-    for (int strip = 0; strip < kBlocks * kStripsAcross; ++strip) {
-      const int block = strip / kStripsAcross, row = warp_row(warp, block), col = strip % kStripsAcross * kStripCols;
-      uint8_t* buffer = shared.strips[warp][strip % kBuffers];
-      uint32_t pairs[kStripCols / 4];
-#pragma unroll
-      for (int i = 0; i < kStripCols / 4; ++i) {
-        const float* two = sums[block] + col / 2 + 2 * i;
-        const float2 values =
-            shared.factors.apply(two[0], two[1], row + i % 2 * 8 + lane / 4, col + i / 2 * 8 + lane % 4 * 2);
-        pairs[i] = make_pair<T>(values.x, values.y);
-      }
-      cute::tma_store_wait<kBuffers - 1>();
-      __syncwarp();
-      auto* line = reinterpret_cast<cute::uint128_t*>(buffer + lane % 16 * kStripCols * 2);
-#pragma unroll
-      for (int i = 0; i < kStripCols / 16; ++i) {
-        const int unit = (2 * i + lane / 16) ^ (kStripCols == 64 ? lane % 8 : 0);
-        cute::SM90_U32x4_STSM_N::copy(pairs[4 * i], pairs[4 * i + 1], pairs[4 * i + 2], pairs[4 * i + 3], line[unit]);
-      }
-      cute::tma_store_fence();
-      __syncwarp();
-      if (leader) {
-        cute::SM90_TMA_STORE_2D::copy(&params.out, buffer, first_col + col, first_row + row);
-        cute::tma_store_arrive();
-      }
-    }
-  }
-
-  template <class T>
-  static __device__ __forceinline__ void store_directly(const Op::Args& args, const Shared& shared,
-                                                        const typename Loop::Sums& sums, int warp, int first_row,
-                                                        int first_col) {
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-#pragma unroll
-      for (int i = 0; i < kTileN / 4; ++i) {
-        const int row = warp_row(warp, block) + i % 2 * 8 + lane / 4, col = i / 2 * 8 + lane % 4 * 2;
-        const float2 values = shared.factors.apply(sums[block][2 * i], sums[block][2 * i + 1], row, col);
-        store_pair<T>(args, values, first_row + row, first_col + col);
-      }
-    }
+    wait_for_copies();
   }
 
   static __device__ __forceinline__ void consume(const Params& params, Shared& shared, Ring ring, int warp) {
@@ -167,20 +140,24 @@ struct PersistentGemm {
     const int cluster = args.options.cluster_m * args.options.cluster_n, lane = threadIdx.x % 32;
     // Lane r signals block r. The shuffle keeps ptxas from computing this again between two products.
     const int peer = __shfl_sync(~0u, lane < cluster ? lane : -1, lane);
-    Loop loop(shared.stages, shared.stages + kTileABytes, kStageBytes, ring, warp / 4);
-    uint32_t phase = 0;
-    for_each_tile(args, [&](int first_row, int first_col) {
+    Loop loop({shared.stages, shared.stages + kTileABytes, kStageBytes, shared.scales[0], kScaleWords}, ring, warp);
+    uint32_t phase = 1;
+    for_each_tile(args, [&](const Tile& tile) {
       typename Loop::Sums sums;
-      loop.multiply(sums, ceil_div(args.k, kPromotionDepth),
-                    [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
-      shared.factors_full.wait(phase);
-      phase ^= 1;
-      with_float_type(args.epilogue.out_dtype, [&]<class T>(T) {
-        if constexpr (sizeof(T) == 2) {
-          if (params.out_by_tma) return store_by_tma<T>(params, shared, sums, warp, first_row, first_col);
+      loop.multiply(sums, ceil_div(args.k, kLineBytes), [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
+      shared.factors_full.wait(phase ^= 1);
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const int row = (warp / 4 * kParts + part) * 64 + warp % 4 * 16, strip = part * Output::kStrips;
+        Output::finish(sums[part], tile, row, shared.factors);
+        if (!params.out_by_tma) {
+          Output::store_directly(sums[part], tile, row);
+        } else if (args.epilogue.out_dtype == DType::BF16) {
+          Output::template store_by_tma<__nv_bfloat16>(sums[part], tile, row, params.out, shared.strips[warp], strip);
+        } else {
+          Output::template store_by_tma<__half>(sums[part], tile, row, params.out, shared.strips[warp], strip);
         }
-        store_directly<T>(args, shared, sums, warp, first_row, first_col);
-      });
+      }
       shared.factors_empty.arrive();
     });
     cute::tma_store_wait<0>();
@@ -191,9 +168,9 @@ struct PersistentGemm {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int cluster = params.args.options.cluster_m * params.args.options.cluster_n;
     const Ring ring{shared.full, shared.empty, Stages};
-    ring.init(kWarps * cluster);
+    ring.init(kScaled ? kStagers : 0, kWarps * cluster);
     if (threadIdx.x == 32) {
-      shared.factors_full.init(96);
+      shared.factors_full.init(kStagers);
       shared.factors_empty.init(32 * kWarps);
     } else if (threadIdx.x == 64) {
       cute::prefetch_tma_descriptor(&params.a);
@@ -211,7 +188,7 @@ struct PersistentGemm {
     if (warp >= kWarps) {
       if constexpr (Warpgroups > 1) cutlass::arch::warpgroup_reg_dealloc<Warpgroups == 2 ? 40 : 32>();
       if (warp > kWarps) {
-        stage_factors(params.args, shared, threadIdx.x - 32 * (kWarps + 1));
+        stage(params.args, shared, ring, threadIdx.x - 32 * (kWarps + 1));
       } else if (cute::elect_one_sync()) {
         load(params, shared, ring);
       }
@@ -221,27 +198,34 @@ struct PersistentGemm {
     }
   }
 
-  static cudaError_t launch(const Op::Args& args, const Queue& queue) {
+  static cudaError_t describe(Params& params) {
+    const Op::Args& args = params.args;
     const Options& options = args.options;
     const Epilogue& epilogue = args.epilogue;
-    Params params{.args = args};
+    const int cols = outputs_of(args, kTileN), halves = args.gated() ? 2 : 1;
     const int a_rows = options.cluster_n > 1 ? kTileM : rows_loaded(args.m, kTileM);
-    const int b_rows = options.cluster_m > 1 ? kTileN : rows_loaded(args.n, kTileN);
-    params.stage_bytes = (a_rows + b_rows) * kPromotionDepth;
-    if (auto error = encode_operand(params.a, args.a, args.m, args.k, a_rows / options.cluster_n)) return error;
-    if (auto error = encode_operand(params.b, args.b, args.n, args.k, b_rows / options.cluster_m)) return error;
-    params.out_by_tma =
-        size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) && args.n % 8 == 0;
-    if (params.out_by_tma) {
-      const TmaMatrix out{epilogue.out, 2, args.m, args.n, 2 * epilogue.out_stride};
-      if (auto error = encode_tensor_map(params.out, out, 16, kStripCols)) return error;
+    const int b_rows = options.cluster_m > 1 ? cols : rows_loaded(args.n, cols);
+    params.stage_bytes = (a_rows + halves * b_rows) * kLineBytes;
+    const TmaMatrix a{args.a.data, 1, args.m, args.k, args.a.stride};
+    if (auto error = encode_tensor_map(params.a, a, a_rows / options.cluster_n, kLineBytes)) return error;
+    for (int half = 0; half < halves; ++half) {
+      const TmaMatrix b{args.b.data + half * args.b.up_offset, 1, args.n, args.k, args.b.stride};
+      const int box_rows = args.gated() ? b_rows : b_rows / options.cluster_m;
+      if (auto error = encode_tensor_map(half ? params.up : params.b, b, box_rows, kLineBytes)) return error;
     }
+    params.out_by_tma = size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) && args.n % 8 == 0;
+    if (!params.out_by_tma) return cudaSuccess;
+    return encode_tensor_map(params.out, {epilogue.out, 2, args.m, args.n, 2 * epilogue.out_stride}, 16, Output::kStripCols);
+  }
+
+  static cudaError_t launch(const Op::Args& args, const Queue& queue) {
+    Params params{.args = args};
+    if (auto error = describe(params)) return error;
+    const Options& options = args.options;
     const int cluster = options.cluster_m * options.cluster_n;
-    const int64_t clusters =
-        int64_t{ceil_div(args.m, kTileM * options.cluster_m)} * ceil_div(args.n, kTileN * options.cluster_n);
-    const int64_t waves = ceil_div(clusters, queue.multiprocessors / cluster);
-    // No more blocks than those waves need: equal waves stay in step, so they share more of L2 and draw less power.
-    const int64_t blocks = ceil_div(clusters, waves) * cluster;
+    const int64_t clusters = int64_t{ceil_div(args.m, kTileM * options.cluster_m)} *
+                             ceil_div(args.n, outputs_of(args, kTileN) * options.cluster_n);
+    const int64_t blocks = in_equal_waves(clusters, queue.multiprocessors / cluster) * cluster;
     return launch_kernel<PersistentGemm>({blocks, kMaxThreads, sizeof(Shared), cluster}, params, queue);
   }
 };

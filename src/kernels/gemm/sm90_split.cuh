@@ -1,11 +1,13 @@
-// The Hopper GEMM for few tokens, whose time is that of reading the weights once.
+// The Hopper GEMM whose tall operand is the weights: for few tokens, and for weights that must be decoded.
 //
-// Weights are wgmma's tall operand, so a tile may be as narrow as 16 tokens. The blocks of a cluster divide K. Each
-// then sends each patch of 8 tokens to the block that owns the patch, which adds them up in a fixed order. While
-// the previous kernel ends, a block only prefetches weights into L2, which is safe even if that kernel writes them.
+// A tile may be as narrow as 16 tokens, and the blocks of a cluster may divide K. After the consumer warps come one
+// that loads operands, one that stages the epilogue's factors, and two that copy block scales. While the previous
+// kernel ends, a block only prefetches weights into L2, which is safe even if that kernel writes them.
 #pragma once
 
-#include "kernels/gemm/sm90_mainloop.cuh"
+#include "kernels/gemm/sm90_decoding_loop.cuh"
+#include "kernels/gemm/block_scales.cuh"
+#include "kernels/gemm/sm90_split_sums.cuh"
 
 namespace hilt::gemm {
 
@@ -14,207 +16,209 @@ struct SplitGemm {
   using Op = gemm::Op;
   static constexpr Family kFamily = F;
   static constexpr Op::Traits kTraits = Config::traits(Schedule::Split);
-  static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN;
-  static constexpr int kWarps = kTileN / 16;   // That multiply. One more loads operands, and another the factors.
-  static constexpr int kPatches = kTileM / 8;  // Of one warp.
-  static constexpr int kConsumers = 32 * kWarps;
-  static constexpr int kMaxThreads = kConsumers + 64;
-  static constexpr int kTokenBytes = kTileM * kPromotionDepth;  // A stage holds these, then the weights.
-  using Loop = Mainloop<Config::kB, Config::kA, 1, kTileM, Promotion::Overlapped>;
+  static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN, kDepth = Config::kDepth;
+  static constexpr bool kScaled = Config::kBlocks != Blocks::None, kLoops = kTraits.loops();
+  static constexpr int kWarps = kTileN / 16, kScaleThreads = kScaled ? 64 : 0;
+  static constexpr int kMaxThreads = 32 * kWarps + (kScaled || kLoops ? 128 : 64);
+  static constexpr int kMinBlocks = kTileM <= 64 ? 2 : 1;  // Leaves registers for the next kernel's block.
+  static constexpr Promotion kPromotion = Config::kA == DType::I8 ? Promotion::AtEnd : Promotion::Overlapped;
+  using Loop = std::conditional_t<Config::kDecodes, DecodingLoop<Config>,
+                                  Mainloop<Config::kB, Config::kA, Config::kBlocks, kTileN, 1, kTileM, kPromotion>>;
 
   struct Params {
     CUtensorMap tokens, weights;
     Op::Args args;
+    SplitMemory layout;
+    int tiles_m, tiles_n;
   };
 
-  // Follows the stages and the inbox.
   struct Control {
     Factors<kTileM, kTileN> factors;
     Barrier full[SplitMemory::kMaxStages], empty[SplitMemory::kMaxStages];
     Barrier delivered;     // The inbox and the factors are complete.
+    Barrier finished;      // The factors have been used.
     volatile int started;  // The previous kernel has ended.
   };
-  static_assert(SplitMemory(kTileM, kTileN, {}).bytes - SplitMemory(kTileM, kTileN, {}).control_offset ==
-                sizeof(Control));
+  static_assert(SplitMemory(kTraits, {}).bytes - SplitMemory(kTraits, {}).control_offset == sizeof(Control));
 
-  struct Share {
-    int rank, first_step, steps, patches;
-    int first_row, first_own_row, first_col, cols;  // Rows before first_own_row belong to the tile above.
-
-    __device__ bool owns(int patch) const { return static_cast<unsigned>(patch - rank * patches) < patches; }
+  // This block's part of K.
+  struct Steps {
+    int first, count;
   };
 
-  static __device__ __forceinline__ void load(const Params& params, const Share& share, uint8_t* stages, Ring ring,
-                                              Control& control) {
+  // Calls visit(tile, first_own_row) for this block's tiles.
+  template <class Visit>
+  static __device__ __forceinline__ void for_each_tile(const Params& params, Visit visit) {
     const Op::Args& args = params.args;
-    const auto k_at = [&](int step) { return (share.first_step + step) * kPromotionDepth; };
+    int index = kLoops ? blockIdx.x : blockIdx.x / args.options.split;
+#pragma unroll 1
+    do {
+      const int2 at = tile_at(index, params.tiles_m, params.tiles_n, args.options.group);
+      visit(Tile<1>{args, moved_inside(at.x * kTileM, args.m, kTileM), at.y * outputs_of(args, args.options.width)}, at.x * kTileM);
+    } while (kLoops && (index += gridDim.x) < params.tiles_m * params.tiles_n);
+  }
+
+  static __device__ __forceinline__ void load(const Params& params, Steps steps, uint8_t* memory, Ring ring, Control& control) {
+    const Op::Args& args = params.args;
     cute::prefetch_tma_descriptor(&params.tokens);
     cute::prefetch_tma_descriptor(&params.weights);
-    const bool read_once = args.m <= kTileM;
-    const auto weight_hint = static_cast<uint64_t>(read_once ? CacheHint::EVICT_FIRST : CacheHint::EVICT_NORMAL);
-    const int bytes = (args.options.width + rows_loaded(args.m, kTileM)) * kPromotionDepth;
-    const int release_at = max(0, share.steps - 1 - args.options.lead);
-    wait_for_previous_kernel();
-    control.started = 1;
-    for (int step = 0; step < share.steps; ++step, ring.advance()) {
-      uint64_t* arrived = ring.acquire(bytes);
-      uint8_t* stage = stages + ring.index * SplitMemory(kTileM, kTileN, args.options).stage_bytes;
-      cute::SM90_TMA_LOAD_2D::copy(&params.weights, arrived, weight_hint, stage + kTokenBytes, k_at(step),
-                                   share.first_col);
-      cute::SM90_TMA_LOAD_2D::copy(&params.tokens, arrived, static_cast<uint64_t>(CacheHint::EVICT_NORMAL), stage,
-                                   k_at(step), share.first_row);
-      if (step == release_at) release_next_kernel();
-    }
+    const uint64_t hint = args.m <= kTileM ? kEvictFirst : kEvictNormal;
+    const int bytes = args.options.width * Config::kRowBytesB + rows_loaded(args.m, kTileM) * Config::kRowBytesA;
+    const int last = steps.first + steps.count - 1, release_at = max(steps.first, last - args.options.lead);
+    for_each_tile(params, [&](const Tile<1>& tile, int) {
+      wait_for_previous_kernel();
+      control.started = 1;
+#pragma unroll 1
+      for (int step = steps.first; step <= last; ++step, ring.advance()) {
+        uint64_t* arrived = ring.acquire(bytes);
+        uint8_t* tokens = memory + ring.index * params.layout.stage_bytes;
+        uint8_t* weights = tokens + kTileM * Config::kRowBytesA;
+        if (args.gated()) {
+          cute::SM90_TMA_LOAD_3D::copy(&params.weights, arrived, hint, weights, step * Config::kRowBytesB, 0, tile.first_col);
+        } else {
+          cute::SM90_TMA_LOAD_2D::copy(&params.weights, arrived, hint, weights, step * Config::kRowBytesB, tile.first_col);
+        }
+#pragma unroll
+        for (int byte = 0; byte < Config::kRowBytesA; byte += kLineBytes) {
+          cute::SM90_TMA_LOAD_2D::copy(&params.tokens, arrived, kEvictNormal, tokens + byte * kTileM,
+                                       step * kDepth + byte / size_of(Config::kA), tile.first_row);
+        }
+        if (!kLoops && step == release_at) release_next_kernel();
+      }
+    });
+    release_next_kernel();
   }
 
   // Keeps memory busy until the previous kernel ends. Prefetches that are still queued then would delay the real
   // loads, so they are paced, and go through the load unit rather than through TMA's queue.
-  static __device__ __forceinline__ void prefetch(const Op::Args& args, const Share& share, const Control& control) {
-    constexpr int kLine = 128, kBurst = 4 * kLine, kCyclesPerRow = 19;  // About twice a fair share of memory.
-    const int lane = threadIdx.x % 32;
-    const int first = share.first_step * kPromotionDepth;
-    const int last = min(args.k, first + min(args.options.prefetch, share.steps) * kPromotionDepth);
+  static __device__ __forceinline__ void prefetch(const Tile<1>& tile, Steps steps, const Control& control) {
+    constexpr int kBurst = 4 * kLineBytes, kCyclesPerRow = 19;  // About twice a fair share of memory.
+    const Options& options = tile.args.options;
+    const int lane = threadIdx.x % 32, first = steps.first * Config::kRowBytesB;
+    const int last = min(static_cast<int>(row_bytes(Config::kB, tile.args.k)),
+                         first + min(options.prefetch * kLineBytes, steps.count * Config::kRowBytesB));
     for (int from = first; from < last && !control.started; from += kBurst) {
       const uint32_t begin = clock();
-      const int k = from + lane % 4 * kLine;
-      for (int row = lane / 4; row < share.cols && k < last; row += 8) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(args.b.data + (share.first_col + row) * args.b.stride + k));
+      const int byte = from + lane % 4 * kLineBytes;
+      for (int row = lane / 4; row < options.width && byte < last; row += 8) {
+        prefetch_to_l2(tile.weights(row) + byte);
       }
-      while (static_cast<uint32_t>(clock()) - begin < kCyclesPerRow * share.cols && !control.started) {
-      }
-    }
-  }
-
-  // Rank r owns `share.patches` patches from r * share.patches on. Its inbox holds, for each other rank in order
-  // and each of those patches, every consumer thread's four sums.
-  static __device__ __forceinline__ void send(const float* sums, float4* inbox, Barrier& delivered,
-                                              const Share& share) {
-    int owner = 0, slot = 0;
-#pragma unroll
-    for (int j = 0; j < kPatches; ++j) {
-      if (owner != share.rank) {
-        const int sender = share.rank - (share.rank > owner);
-        store_remote({sums[4 * j], sums[4 * j + 1], sums[4 * j + 2], sums[4 * j + 3]},
-                     inbox + (sender * share.patches + slot) * kConsumers + threadIdx.x, delivered, owner);
-      }
-      if (++slot == share.patches) {
-        slot = 0;
-        ++owner;
+      while (static_cast<uint32_t>(clock()) - begin < kCyclesPerRow * options.width && !control.started) {
       }
     }
   }
 
-  static __device__ __forceinline__ void gather(float* sums, const float4* inbox, const Share& share, int split) {
+  static __device__ __forceinline__ void stage_factors(const Params& params, Steps steps, Control& control) {
+    uint32_t phase = 0;
+    for_each_tile(params, [&](const Tile<1>& tile, int first_own_row) {
+      if (!kLoops && first_own_row == 0) prefetch(tile, steps, control);
+      wait_for_previous_kernel();
+      if constexpr (kLoops) control.finished.wait(phase ^= 1);
+      float factor = 1;
+      if constexpr (Config::kDecodes) factor = Loop::Decoder::factor();
+      control.factors.template load<32>(tile, threadIdx.x % 32, factor);
+      control.delivered.arrive();
+    });
+  }
+
+  static __device__ __forceinline__ void copy_scales(const Params& params, Steps steps, uint32_t* scales, Ring ring) {
+    const Op::Args& args = params.args;
+    const int thread = threadIdx.x % kScaleThreads;
+    for_each_tile(params, [&](const Tile<1>& tile, int) {
+      const ScaleCopier<Config::kBlocks, kDepth, kTileN, kScaleThreads> weights(
+          args.b.scales, args.k, thread, [&](int col) { return tile.weight_scales(col); });
+      const ScaleCopier<Config::kBlocks, kDepth, kTileM, kScaleThreads> tokens(
+          args.a.scales, args.k, thread, [&](int row) { return tile.token_scales(row); });
+      weights.prefetch(steps.first);
+      wait_for_previous_kernel();
 #pragma unroll 1
-    for (int sender = 0; sender < split - 1; ++sender) {
-      const float4* from = inbox + (sender - share.rank) * share.patches * kConsumers + threadIdx.x;
-#pragma unroll
-      for (int j = 0; j < kPatches; ++j) {
-        const float4 patch = share.owns(j) ? from[j * kConsumers] : float4{};
-        sums[4 * j] += patch.x;
-        sums[4 * j + 1] += patch.y;
-        sums[4 * j + 2] += patch.z;
-        sums[4 * j + 3] += patch.w;
+      for (int step = steps.first; step < steps.first + steps.count; ++step, ring.advance()) {
+        uint32_t* stage = scales + ring.index * (params.layout.scale_bytes / 4);
+        ring.wait_until_empty();
+        weights.copy(stage, step);
+        if constexpr (!Config::kDecodes) tokens.copy(stage + kTileN, step);
+        ring.report_copies();
       }
-    }
+    });
+    wait_for_copies();
   }
 
-  static __device__ __forceinline__ void store_remote(float4 value, float4* target, Barrier& barrier, int rank) {
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-            cute::set_block_rank(cute::cast_smem_ptr_to_uint(target), rank)),
-        "r"(cute::set_block_rank(cute::cast_smem_ptr_to_uint(&barrier), rank)), "f"(value.x), "f"(value.y),
-        "f"(value.z), "f"(value.w)
-        : "memory");
-  }
-
-  template <class T>
-  static __device__ __forceinline__ void store(const Op::Args& args, const Share& share, const float* sums,
-                                               const Factors<kTileM, kTileN>& factors) {
-    const int lane = threadIdx.x % 32, row = lane % 4 * 2, col = threadIdx.x / 32 * 16 + lane / 4;
-    const int rows_left = args.m - share.first_row - row, cols_left = share.cols - col;
-    const int rows_before = share.first_own_row - share.first_row - row;
-    const float2 columns[] = {factors.columns[col], factors.columns[col + 8]};
-    const int64_t stride = args.epilogue.out_stride;
-    T* out = static_cast<T*>(args.epilogue.out) + (share.first_row + row) * stride + share.first_col + col;
-#pragma unroll
-    for (int j = 0; j < kPatches; ++j) {
-      if (!share.owns(j)) continue;
-#pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        const int down = 8 * j + e % 2, across = e / 2 * 8;
-        const float value = finish(sums[4 * j + e], factors.rows[row + down], columns[e / 2]);
-        if (down >= rows_before && down < rows_left && across < cols_left)
-          out[down * stride + across] = static_cast<T>(value);
+  static __device__ __forceinline__ void consume(const Params& params, Steps steps, Loop loop,
+                                                 const SplitSums<kTileM, kTileN>& cluster, Control& control) {
+    const Op::Args& args = params.args;
+    uint32_t phase = 1;
+    for_each_tile(params, [&](const Tile<1>& tile, int first_own_row) {
+      typename Loop::Sums sums;
+      if constexpr (Config::kDecodes) loop.start(tile, steps.first);
+      loop.multiply(sums, steps.count, [&](int stage) {
+        if (threadIdx.x % 32 == 0) control.empty[stage].arrive();
+      });
+      if (!kLoops && args.options.split > 1) {
+        cute::cluster_wait();  // Every block's barrier exists by now.
+        cluster.send(sums[0], control.delivered);
       }
-    }
+      control.delivered.wait(phase ^= 1);
+      if constexpr (!kLoops) cluster.gather(sums[0]);
+      const int cols = min(outputs_of(args, args.options.width), args.n - tile.first_col);
+      cluster.finish(sums[0], tile, first_own_row, cols, control.factors);
+      if constexpr (kLoops) control.finished.arrive();
+    });
   }
 
   static __device__ __forceinline__ void run(const Params& params) {
     extern __shared__ __align__(1024) uint8_t memory[];
     const Op::Args& args = params.args;
-    const int split = args.options.split;
-    const SplitMemory layout(kTileM, kTileN, args.options);
-    float4* inbox = reinterpret_cast<float4*>(memory + layout.inbox_offset);
+    const SplitMemory& layout = params.layout;
     Control& control = *reinterpret_cast<Control*>(memory + layout.control_offset);
-    Ring ring{control.full, control.empty, args.options.stages};
+    uint32_t* scales = reinterpret_cast<uint32_t*>(memory + layout.scales_offset);
+    const Ring ring{control.full, control.empty, args.options.stages};
+    const int split = kLoops ? 1 : args.options.split, rank = blockIdx.x % split;
+    const int all_steps = ceil_div(args.k, kDepth), first_step = all_steps * rank / split;
+    const Steps steps{first_step, all_steps * (rank + 1) / split - first_step};
+    const SplitSums<kTileM, kTileN> cluster(rank, split, memory + layout.inbox_offset);
 
-    const int rank = blockIdx.x % split, tile = blockIdx.x / split, tiles_m = ceil_div(args.m, kTileM);
-    const int steps = ceil_div(args.k, kPromotionDepth), first_step = steps * rank / split;
-    const int first_col = tile / tiles_m * args.options.width;
-    const int first_row = tile % tiles_m * kTileM;
-    const Share share{.rank = rank,
-                      .first_step = first_step,
-                      .steps = steps * (rank + 1) / split - first_step,
-                      .patches = ceil_div(kPatches, split),
-                      .first_row = moved_inside(first_row, args.m, kTileM),
-                      .first_own_row = first_row,
-                      .first_col = first_col,
-                      .cols = min(args.options.width, args.n - first_col)};
-    const int owned = max(0, min(share.patches, kPatches - rank * share.patches));
-
-    ring.init(kWarps);
+    ring.init(kScaleThreads, kWarps);
     if (threadIdx.x == 32) {
       control.delivered.init(32);
+      control.delivered.expect_transaction(cluster.incoming_bytes());
+      control.finished.init(32 * kWarps);
       control.started = 0;
-      control.delivered.expect_transaction(owned * (split - 1) * kConsumers * sizeof(float4));
     }
     cutlass::arch::fence_barrier_init();
     __syncthreads();
     if (split > 1) cute::cluster_arrive_relaxed();
 
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    if (warp == kWarps) {
-      if (cute::elect_one_sync()) load(params, share, memory, ring, control);
-    } else if (warp == kWarps + 1) {
-      if (first_row == 0) prefetch(args, share, control);
-      wait_for_previous_kernel();
-      control.factors.template load<32>(args, share.first_row, share.first_col, threadIdx.x % 32);
-      control.delivered.arrive();
-    } else {
-      typename Loop::Sums sums;
-      Loop(memory + kTokenBytes, memory, layout.stage_bytes, ring, warp / 4)
-          .multiply(sums, share.steps, [&](int stage) {
-            if (threadIdx.x % 32 == 0) control.empty[stage].arrive();
-          });
-      if (split > 1) {
-        cute::cluster_wait();  // Every block's barrier exists by now.
-        send(sums[0], inbox, control.delivered, share);
+    if (warp >= kWarps) {
+      if constexpr (kTileM > 128) cutlass::arch::warpgroup_reg_dealloc<72>();
+      if (warp == kWarps) {
+        if (cute::elect_one_sync()) load(params, steps, memory, ring, control);
+      } else if (warp == kWarps + 1) {
+        stage_factors(params, steps, control);
+      } else if constexpr (kScaled) {
+        copy_scales(params, steps, scales, ring);
       }
-      control.delivered.wait(0);
-      gather(sums[0], inbox, share, split);
-      with_float_type(args.epilogue.out_dtype, [&]<class T>(T) { store<T>(args, share, sums[0], control.factors); });
+    } else {
+      if constexpr (kTileM > 128) cutlass::arch::warpgroup_reg_alloc<216>();
+      const StageMemory stages{memory + kTileM * Config::kRowBytesA, memory, layout.stage_bytes, scales, layout.scale_bytes / 4};
+      consume(params, steps, Loop(stages, ring, warp), cluster, control);
     }
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    Params params{.args = args};
-    if (auto error = encode_operand(params.tokens, args.a, args.m, args.k, rows_loaded(args.m, kTileM))) return error;
-    if (auto error = encode_operand(params.weights, args.b, args.n, args.k, args.options.width)) return error;
-    const int split = args.options.split;
-    const Grid grid{int64_t{ceil_div(args.m, kTileM)} * ceil_div(args.n, args.options.width) * split, kMaxThreads,
-                    SplitMemory(kTileM, kTileN, args.options).bytes, split};
-    return launch_kernel<SplitGemm>(grid, params, queue);
+    const Options& options = args.options;
+    Params params{.args = args,
+                  .layout = {kTraits, options},
+                  .tiles_m = ceil_div(args.m, kTileM),
+                  .tiles_n = ceil_div(args.n, outputs_of(args, options.width))};
+    constexpr int kSize = size_of(Config::kA);
+    const TmaMatrix tokens{args.a.data, kSize, args.m, args.k, args.a.stride};
+    const TmaMatrix weights{args.b.data, 1, args.n, row_bytes(Config::kB, args.k), args.b.stride, args.gated() ? args.b.up_offset : 0};
+    if (auto error = encode_tensor_map(params.tokens, tokens, rows_loaded(args.m, kTileM), kLineBytes / kSize)) return error;
+    if (auto error = encode_tensor_map(params.weights, weights, outputs_of(args, options.width), Config::kRowBytesB)) return error;
+    const int64_t tiles = int64_t{params.tiles_m} * params.tiles_n;
+    const int64_t blocks = kLoops ? in_equal_waves(tiles, queue.multiprocessors) : tiles * options.split;
+    return launch_kernel<SplitGemm>({blocks, kMaxThreads, params.layout.bytes, options.split}, params, queue);
   }
 };
 

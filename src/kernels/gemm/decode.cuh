@@ -1,0 +1,199 @@
+// Turns quantized weights in shared memory into the bf16 or fp16 fragments that mma.sync and wgmma take.
+//
+// Of each 16 elements of a row, lane t of four holds the pairs at 2t and 2t + 8. It reads just those bytes, so
+// weights need no repacking. A result is the weight times its block's scale, rounded once if at all.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/common/floats.cuh"
+#include "kernels/common/fp8.cuh"
+#include "kernels/gemm/tile.cuh"
+
+namespace hilt::gemm {
+
+// Arithmetic on two 16-bit floats in one register.
+template <DType A>
+struct Halves {
+  static constexpr bool kBf16 = A == DType::BF16;
+  static constexpr int kMantissaBits = kBf16 ? 7 : 10, kBias = kBf16 ? 127 : 15;
+  static constexpr uint32_t kBoth = 0x00010001, kSigns = 0x80008000;
+
+  static constexpr uint32_t power_of_two(int exponent) { return ((exponent + kBias) << kMantissaBits) * kBoth; }
+
+  static __device__ __forceinline__ uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t result;
+    if constexpr (kBf16) {
+      asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    } else {
+      asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    }
+    return result;
+  }
+  static __device__ __forceinline__ uint32_t times(uint32_t a, uint32_t b) { return fma(a, b, kSigns); }
+  static __device__ __forceinline__ uint32_t minus(uint32_t a, uint32_t b) { return fma(b, power_of_two(0) | kSigns, a); }
+
+  // Two E2M1 codes, with their bits placed so that they read as their values times 2^-kFp4Shift.
+  static constexpr int kFp4Shift = kBias - 1;
+  static __device__ __forceinline__ uint32_t place_fp4(uint32_t byte) {
+    const uint32_t codes = byte * 0x1001 & 0x000f000f;
+    return codes * (1 << 12 | 1 << (kMantissaBits - 1)) & (kSigns | (7 << (kMantissaBits - 1)) * kBoth);
+  }
+
+  // Two int8 values: their low seven bits above a power of two, less that power and their sign bits.
+  static __device__ __forceinline__ uint32_t from_int8(uint32_t bytes) {
+    const uint32_t spread = __byte_perm(bytes, 0, 0x4140);
+    return minus((spread & 0x007f007f) | power_of_two(kMantissaBits), (spread & 0x00800080) | power_of_two(kMantissaBits));
+  }
+};
+
+// Two FP8 pairs as fp16, times 1 / kFactor.
+template <DType B>
+struct Fp8Pairs {
+#if __CUDA_ARCH__ >= 890
+  static constexpr bool kConverts = B == DType::E4M3;
+#else
+  static constexpr bool kConverts = false;
+#endif
+  static constexpr float kFactor = kConverts ? 1 : Fp8<B>::kHalfFactor;
+
+  static __device__ __forceinline__ void widen(uint32_t (&pairs)[2]) {
+    if constexpr (kConverts) {
+#pragma unroll
+      for (uint32_t& pair : pairs) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(pair)));
+    } else {
+      Fp8<B>::to_halves(__byte_perm(pairs[0], pairs[1], 0x5140), pairs[0], pairs[1]);
+    }
+  }
+};
+
+// One lane's view of one row of weights, for `Depth` elements at a time.
+template <class Config, int Depth>
+class RowDecoder {
+  static constexpr DType kA = Config::kA, kB = Config::kB;
+  static constexpr Blocks kBlocks = Config::kBlocks;
+  static constexpr bool kFp4 = kB == DType::E2M1;
+  static constexpr int kWords = scale_words(kBlocks, Depth) - has_byte_scales(kBlocks);
+  static constexpr int kNvShift = 8;  // Keeps an E4M3 scale times 2^kFp4Shift finite.
+  using H = Halves<kA>;
+  using Fp8Type = Fp8Pairs<is_fp8(kB) ? kB : DType::E4M3>;
+
+ public:
+  // What the sums must be multiplied by.
+  static __device__ constexpr float factor() {
+    if (kBlocks == Blocks::Nv) return 1 << kNvShift;
+    return is_fp8(kB) && kBlocks == Blocks::None ? Fp8Type::kFactor : 1;
+  }
+
+  // The offset in its tile at which this lane's view starts.
+  static __device__ __forceinline__ int start(int row, int first_k) {
+    return swizzled<Config::kRowBytesB>(row, row_bytes(kB, first_k + threadIdx.x % 4 * 2));
+  }
+
+  // `words` is the row's part of what ScaleCopier wrote, and `source` the address that its first scale came from.
+  __device__ __forceinline__ void read_scales(const uint32_t* words, uint32_t source) {
+    if constexpr (kBlocks != Blocks::None) {
+#pragma unroll
+      for (int i = 0; i < kWords; ++i) {
+        scales_[i] = has_byte_scales(kBlocks) ? __funnelshift_r(words[i], words[i + 1], 8 * source) : words[i];
+      }
+    }
+  }
+
+  // Whether an MXFP4 scale is too large or too small to share one multiplication with 2^kFp4Shift.
+  static constexpr bool kHasRareScales = kFp4 && kBlocks == Blocks::Mx;
+  __device__ __forceinline__ bool has_rare_scale() const {
+    constexpr uint32_t kEach = 0x01010101, kLeast = std::max(0, 128 - H::kBias - H::kFp4Shift);
+    constexpr uint32_t kUsed = Depth >= 128 ? 0x80808080 : 0x8080;
+    uint32_t rare = 0;
+#pragma unroll
+    for (uint32_t word : scales_) {
+      const uint32_t low = word & 0x7f * kEach;
+      rare |= word & (low + 0x7f * kEach);  // Above 128.
+      if constexpr (kLeast > 0) rare |= ~(word | (low + (128 - kLeast) * kEach));
+    }
+    return rare & kUsed;
+  }
+
+  // Decodes elements [k, k + 16) of the view that starts at `at` in `tile`. k is a constant once loops are unrolled.
+  template <bool RareScales>
+  __device__ __forceinline__ void decode(uint32_t (&pairs)[2], const uint8_t* tile, int at, int k) const {
+    using Bits = std::conditional_t<kFp4, uint8_t, uint16_t>;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int byte = row_bytes(kB, k + 8 * i);
+      pairs[i] = *reinterpret_cast<const Bits*>(tile + (at ^ (byte & -16)) + byte % 16);
+    }
+    if constexpr (is_fp8(kB)) Fp8Type::widen(pairs);
+#pragma unroll
+    for (uint32_t& pair : pairs) {
+      if constexpr (kB == DType::I8) {
+        pair = H::from_int8(pair);
+      } else if constexpr (kFp4 && !RareScales) {
+        pair = H::times(H::place_fp4(pair), fp4_multiplier(k));
+      } else if constexpr (kFp4) {
+        pair = scaled(Halves<DType::F16>::place_fp4(pair), 1 << Halves<DType::F16>::kFp4Shift, float_scale(k));
+      } else if constexpr (kBlocks != Blocks::None) {
+        pair = scaled(pair, Fp8Type::kFactor, float_scale(k));
+      } else if constexpr (H::kBf16) {
+        pair = scaled(pair, 1, 1);
+      }
+    }
+  }
+
+ private:
+  // The scale of element k, in the low byte of each half.
+  __device__ __forceinline__ uint32_t scale_bytes(int k) const {
+    const int block = k / block_length(kBlocks);
+    return __byte_perm(scales_[block / 4], 0, 0x4040 + block % 4 * 0x0101);
+  }
+
+  __device__ __forceinline__ float float_scale(int k) const {
+    if constexpr (kBlocks == Blocks::Mx) {
+      const float scale = __uint_as_float(max(scale_bytes(k) << 23, 1u << 22));
+      return fmaf(scale, 0, scale);  // Code 255 reads as infinity, and means NaN.
+    } else {
+      return __uint_as_float(scales_[k / block_length(kBlocks)]);
+    }
+  }
+
+  __device__ __forceinline__ uint32_t fp4_multiplier(int k) const {
+    if constexpr (kBlocks == Blocks::Mx) {
+      return (scale_bytes(k) << H::kMantissaBits) + (H::kBias + H::kFp4Shift - 127) * (H::kBoth << H::kMantissaBits);
+    } else {
+      const int block = k / block_length(kBlocks);
+      uint32_t scale[2] = {__byte_perm(scales_[block / 4], 0, 0x4400 + block % 4 * 0x11), 0};
+      Fp8Type::widen(scale);
+      if constexpr (!H::kBf16) {
+        return H::times(scale[0], H::power_of_two(H::kFp4Shift - kNvShift + (Fp8Type::kConverts ? 0 : 8)));
+      } else {
+        const float value = __low2float(reinterpret_cast<const __half2&>(scale[0])) * (0x1p118f * Fp8Type::kFactor);
+        static_assert(H::kFp4Shift - kNvShift == 118);
+        return make_pair<Float<kA>>(value, value);
+      }
+    }
+  }
+
+  static __device__ __forceinline__ uint32_t scaled(uint32_t halves, float exact_factor, float scale) {
+    const float2 pair = __half22float2(reinterpret_cast<const __half2&>(halves));
+    return make_pair<Float<kA>>(pair.x * exact_factor * scale, pair.y * exact_factor * scale);
+  }
+
+  uint32_t scales_[kWords > 0 ? kWords : 1];
+};
+
+// Calls body with std::true_type if any lane's rows need the slow way of applying scales, else std::false_type.
+template <class Decoder, int Rows, class Body>
+__device__ __forceinline__ void with_scale_range(const Decoder (&rows)[Rows], Body body) {
+  if constexpr (Decoder::kHasRareScales) {
+    bool rare = false;
+#pragma unroll
+    for (const Decoder& row : rows) rare |= row.has_rare_scale();
+    if (__any_sync(~0u, rare)) [[unlikely]] {
+      return body(std::true_type{});
+    }
+  }
+  body(std::false_type{});
+}
+
+}  // namespace hilt::gemm

@@ -1,0 +1,188 @@
+// What one warp of the portable GEMM does with one stage: ldmatrix, decoding, mma.sync and promotion.
+#pragma once
+
+#include <cute/arch/copy_sm75.hpp>
+#include <cute/arch/mma_sm80.hpp>
+#include <cute/arch/mma_sm89.hpp>
+
+#include "kernels/gemm/decode.cuh"
+#include "kernels/pack.hpp"
+
+namespace hilt::gemm {
+
+template <class Config>
+struct MmaStage {
+  static constexpr int kWords = scale_words(Config::kBlocks, Config::kDepth);
+  uint8_t a[Config::kTileM * Config::kRowBytesA];
+  uint8_t b[Config::kTileN * Config::kRowBytesB];
+  // Those of b, and with 8-bit operands then those of a.
+  alignas(16) uint32_t scales[std::max(4, kWords*(Config::kTileN + (Config::kDecodes ? 0 : Config::kTileM)))];
+};
+
+__device__ __forceinline__ void load_matrices(uint32_t (&to)[4], const uint8_t* from) {
+  cute::SM75_U32x4_LDSM_N::copy(*reinterpret_cast<const cute::uint128_t*>(from), to[0], to[1], to[2], to[3]);
+}
+
+template <class Atom, class Sum>
+__device__ __forceinline__ void mma(Sum (&d)[4], const uint32_t* a, const uint32_t* b) {
+  Atom::fma(d[0], d[1], d[2], d[3], a[0], a[1], a[2], a[3], b[0], b[1], d[0], d[1], d[2], d[3]);
+}
+
+// A warp's part of a tile: Rows x Cols from (row, col), over Depth elements of each stage from first_k.
+template <class Config, int Rows, int Cols, int Depth>
+struct WarpTile {
+  static constexpr int kDown = Rows / 16, kAcross = Cols / 8;
+  template <class T>
+  using Fragments = T[kDown][kAcross][4];
+
+  int row, col, first_k;
+  Fragments<float> sums = {};
+
+  template <class Body>
+  static __device__ __forceinline__ void for_each_fragment(Body body) {
+#pragma unroll
+    for (int i = 0; i < kDown; ++i) {
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) body(i, j);
+    }
+  }
+
+  // 32 bytes of each row, from element k of this warp's part.
+  __device__ __forceinline__ void load_a(uint32_t (&to)[kDown][4], const uint8_t* tile, int k) const {
+    const int lane = threadIdx.x % 32, byte = row_bytes(Config::kA, first_k + k) + lane / 16 * 16;
+#pragma unroll
+    for (int i = 0; i < kDown; ++i) load_matrices(to[i], tile + swizzled<Config::kRowBytesA>(row + 16 * i + lane % 16, byte));
+  }
+};
+
+// Both operands have 8 bits. Family sm80 decodes FP8 to fp16, which is exact. Family sm89 multiplies it directly, and
+// promotes after every stage because those tensor cores keep fewer bits.
+template <Family F, class Config, int Rows, int Cols, int Depth>
+class DirectWarp : public WarpTile<Config, Rows, Cols, Depth> {
+  using Base = WarpTile<Config, Rows, Cols, Depth>;
+  static constexpr DType kA = Config::kA, kB = Config::kB;
+  static constexpr bool kIntegers = kA == DType::I8, kScaled = Config::kBlocks != Blocks::None;
+  static constexpr bool kWidens = !kIntegers && F < Family::Sm89, kPromotes = !kWidens || kScaled;
+  static constexpr int kStepsInInt32 = 512;  // Of products up to 2^14.
+  static_assert(Depth == kPromotionDepth);
+  using Sum = std::conditional_t<kIntegers, uint32_t, float>;
+
+ public:
+  static __device__ constexpr float factor() {
+    if constexpr (kWidens) return Fp8<kA>::kHalfFactor * Fp8<kB>::kHalfFactor;
+    return 1;
+  }
+
+  __device__ DirectWarp(const Tile<1>&, int row, int col, int first_k) : Base{row, col, first_k} {}
+
+  __device__ __forceinline__ void multiply(const MmaStage<Config>& stage, int step, int steps) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int k = 0; k < Depth; k += 32) {
+      uint32_t a[Base::kDown][4], b[Cols / 16][4];
+      this->load_a(a, stage.a, k);
+#pragma unroll
+      for (int j = 0; j < Cols / 16; ++j) {
+        const int row = this->col + 16 * j + lane / 16 * 8 + lane % 8;
+        load_matrices(b[j], stage.b + swizzled<Config::kRowBytesB>(row, this->first_k + k + lane / 8 % 2 * 16));
+      }
+      Base::for_each_fragment([&](int i, int j) {
+        if constexpr (kPromotes) {
+          accumulate(partial_[i][j], a[i], b[j / 2] + j % 2 * 2);
+        } else {
+          accumulate(this->sums[i][j], a[i], b[j / 2] + j % 2 * 2);
+        }
+      });
+    }
+    if (kPromotes && (!kIntegers || (step + 1) % kStepsInInt32 == 0 || step + 1 == steps)) promote(stage);
+  }
+
+ private:
+  static __device__ __forceinline__ void accumulate(Sum (&d)[4], const uint32_t (&a)[4], const uint32_t* b) {
+    if constexpr (kIntegers) {
+      mma<cute::SM80_16x8x32_S32S8S8S32_TN>(d, a, b);
+    } else if constexpr (kWidens) {
+      // Decoding reorders K, in the same way on both sides.
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        uint32_t x[4], y[2];
+        Fp8<kA>::to_halves(a[2 * half], x[0], x[2]);
+        Fp8<kA>::to_halves(a[2 * half + 1], x[1], x[3]);
+        Fp8<kB>::to_halves(b[half], y[0], y[1]);
+        mma<cute::SM80_16x8x16_F32F16F16F32_TN>(d, x, y);
+      }
+    } else {
+      constexpr bool kA4 = kA == DType::E4M3, kB4 = kB == DType::E4M3;
+      mma<std::conditional_t<
+          kA4, std::conditional_t<kB4, cute::SM89_16x8x32_F32E4M3E4M3F32_TN, cute::SM89_16x8x32_F32E4M3E5M2F32_TN>,
+          std::conditional_t<kB4, cute::SM89_16x8x32_F32E5M2E4M3F32_TN, cute::SM89_16x8x32_F32E5M2E5M2F32_TN>>>(d, a, b);
+    }
+  }
+
+  __device__ __forceinline__ void promote(const MmaStage<Config>& stage) {
+    const int lane = threadIdx.x % 32;
+    const auto scale = [&](int line) {
+      return __uint_as_float(stage.scales[line * stage.kWords + this->first_k / kPromotionDepth]);
+    };
+    Base::for_each_fragment([&](int i, int j) {
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        float value = kIntegers ? static_cast<float>(static_cast<int32_t>(partial_[i][j][e])) : partial_[i][j][e];
+        if constexpr (kScaled) {
+          value *= scale(Config::kTileN + this->row + 16 * i + e / 2 * 8 + lane / 4);
+          value *= scale(this->col + 8 * j + lane % 4 * 2 + e % 2);
+        }
+        this->sums[i][j][e] += value;
+        partial_[i][j][e] = 0;
+      }
+    });
+  }
+
+  typename Base::template Fragments<Sum> partial_ = {};
+};
+
+// a has 16 bits, and b is decoded to match.
+template <Family F, class Config, int Rows, int Cols, int Depth>
+class DecodingWarp : public WarpTile<Config, Rows, Cols, Depth> {
+  using Base = WarpTile<Config, Rows, Cols, Depth>;
+  using Decoder = RowDecoder<Config, Depth>;
+  using Atom = std::conditional_t<Config::kA == DType::BF16, cute::SM80_16x8x16_F32BF16BF16F32_TN,
+                                  cute::SM80_16x8x16_F32F16F16F32_TN>;
+  static constexpr int kBlockLength = block_length(Config::kBlocks);
+  static_assert(Depth == Config::kDepth || Depth % 128 == 0, "a warp's scales must start on a word");
+
+ public:
+  static __device__ constexpr float factor() { return Decoder::factor(); }
+
+  __device__ DecodingWarp(const Tile<1>& tile, int row, int col, int first_k) : Base{row, col, first_k} {
+#pragma unroll
+    for (int j = 0; j < Base::kAcross; ++j) sources_[j] = reinterpret_cast<uintptr_t>(tile.weight_scales(line(j)));
+  }
+
+  __device__ __forceinline__ void multiply(const MmaStage<Config>& stage, int step, int) {
+    const int first_word = this->first_k / kBlockLength / (has_byte_scales(Config::kBlocks) ? 4 : 1);
+    const int at = Decoder::start(line(0), this->first_k);
+    Decoder rows[Base::kAcross];
+#pragma unroll
+    for (int j = 0; j < Base::kAcross; ++j) {
+      rows[j].read_scales(stage.scales + line(j) * stage.kWords + first_word, sources_[j] + step * Config::kDepth / kBlockLength);
+    }
+    with_scale_range(rows, [&](auto rare) {
+#pragma unroll
+      for (int k = 0; k < Depth; k += 16) {
+        uint32_t a[Base::kDown][4], b[Base::kAcross][2];
+        this->load_a(a, stage.a, k);
+#pragma unroll
+        for (int j = 0; j < Base::kAcross; ++j) rows[j].template decode<rare>(b[j], stage.b + 8 * j * Config::kRowBytesB, at, k);
+        Base::for_each_fragment([&](int i, int j) { mma<Atom>(this->sums[i][j], a[i], b[j]); });
+      }
+    });
+  }
+
+ private:
+  __device__ __forceinline__ int line(int j) const { return this->col + 8 * j + threadIdx.x % 32 / 4; }
+
+  uint32_t sources_[Base::kAcross];
+};
+
+}  // namespace hilt::gemm

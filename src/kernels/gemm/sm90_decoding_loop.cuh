@@ -1,0 +1,106 @@
+// The Hopper loop over K for 16-bit tokens and quantized weights.
+//
+// Each warpgroup decodes its 64 rows of weights into registers, which wgmma multiplies by the tokens in shared memory.
+// Two sets of registers take turns, so that one chunk is decoded while the one before is multiplied.
+#pragma once
+
+#include "kernels/gemm/sm90_mainloop.cuh"
+#include "kernels/gemm/decode.cuh"
+
+namespace hilt::gemm {
+
+template <class Config>
+class DecodingLoop {
+  static constexpr int kDepth = Config::kDepth, kWidth = Config::kTileM;
+  static constexpr int kLine = kLineBytes / 2;  // Elements of K in one of a stage's tiles of tokens.
+  static constexpr int kChunk = std::min(kDepth / 2, kLine);
+  static constexpr int kWords = scale_words(Config::kBlocks, kDepth);
+  using Mma = Wgmma<Config::kA, Config::kA, kWidth>;
+
+ public:
+  using Decoder = RowDecoder<Config, kDepth>;
+  using Sums = float[1][kWidth / 2];
+
+  __device__ DecodingLoop(const StageMemory& memory, Ring ring, int warp)
+      : memory_(memory), ring_(ring), row_(16 * warp + threadIdx.x % 32 / 4) {
+    tokens_ = wgmma_address(memory.wide);
+  }
+
+  // Byte scales lie in shared memory as they did in their words of global memory, so the loop must know their source.
+  __device__ __forceinline__ void start(const Tile<1>& tile, int first_step) {
+    step_ = first_step;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) sources_[i] = reinterpret_cast<uintptr_t>(tile.weight_scales(row_ + 8 * i));
+  }
+
+  // `release(stage)` is called when this warp has finished reading a stage.
+  template <class Release>
+  __device__ __forceinline__ void multiply(Sums& sums, int steps, Release release) {
+#pragma unroll
+    for (float& sum : sums[0]) sum = 0;
+    pin(sums[0]);
+    uint32_t fragments[2][kChunk / 16][4];
+    int previous = -1;
+#pragma unroll 1
+    for (int left = steps; left > 0; --left, ++step_) {
+      ring_.wait_until_full();
+      const int at = ring_.index * memory_.bytes + Decoder::start(row_, 0);
+      Decoder rows[2];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        rows[i].read_scales(memory_.scales + ring_.index * memory_.scale_words + (row_ + 8 * i) * kWords,
+                            sources_[i] + step_ * kDepth / block_length(Config::kBlocks));
+      }
+#pragma unroll
+      for (int first = 0; first < kDepth; first += kChunk) {
+        auto& chunk = fragments[first / kChunk % 2];
+        with_scale_range(rows, [&](auto rare) { decode<rare>(chunk, rows, at, first); });
+        issue(sums[0], chunk, first);
+        cute::warpgroup_wait<1>();
+        if (first == 0 && previous >= 0) release(previous);
+      }
+      previous = ring_.index;
+      ring_.advance();
+      tokens_ += ring_.last_move() * (memory_.bytes >> 4);
+    }
+    cute::warpgroup_wait<0>();
+    pin(sums[0]);
+    release(previous);
+  }
+
+ private:
+  using Chunk = uint32_t[kChunk / 16][4];
+
+  template <bool RareScales>
+  __device__ __forceinline__ void decode(Chunk& chunk, const Decoder (&rows)[2], int at, int first) const {
+#pragma unroll
+    for (int j = 0; j < kChunk / 16; ++j) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        uint32_t pairs[2];
+        rows[i].template decode<RareScales>(pairs, memory_.tall + 8 * i * Config::kRowBytesB, at, first + 16 * j);
+        chunk[j][i] = pairs[0];
+        chunk[j][i + 2] = pairs[1];
+      }
+    }
+  }
+
+  __device__ __forceinline__ void issue(float (&sums)[kWidth / 2], Chunk& chunk, int first) const {
+#pragma unroll
+    for (auto& fragment : chunk) pin(fragment);
+    cute::warpgroup_arrive();
+#pragma unroll
+    for (int j = 0; j < kChunk / 16; ++j) {
+      const int k = first + 16 * j;
+      Mma::from_registers(sums, chunk[j], tokens_ + (k / kLine * kWidth * kLineBytes + k % kLine * 2) / 16);
+    }
+    cute::warpgroup_commit_batch();
+  }
+
+  StageMemory memory_;
+  Ring ring_;
+  int row_, step_;
+  uint32_t tokens_, sources_[2];
+};
+
+}  // namespace hilt::gemm

@@ -1,0 +1,57 @@
+// Which part of the problem a tile covers.
+#pragma once
+
+#include "kernels/gemm/op.hpp"
+
+namespace hilt::gemm {
+
+// The position of the index-th tile, in an order that finishes `group` tiles along M for each step along N, and
+// turns around at the end of N to meet what L2 still holds.
+__device__ __forceinline__ int2 tile_at(int index, int tiles_m, int tiles_n, int group) {
+  const int first_m = index / tiles_n / group * group;
+  const int height = min(group, tiles_m - first_m), within = index - first_m * tiles_n;
+  const bool backwards = first_m / group % 2;
+  return {first_m + within % height, backwards ? tiles_n - 1 - within / height : within / height};
+}
+
+// Output columns of a tile that holds this many rows of b.
+constexpr int outputs_of(const Op::Args& args, int rows) { return rows >> args.gated(); }
+
+// The rows of a and b behind a tile's rows and columns. Those past the edge repeat the last one.
+// Under SwiGLU the columns alternate between Run gate rows and the matching up rows.
+template <int Run>
+struct Tile {
+  const Op::Args& args;
+  int first_row, first_col;
+
+  __device__ __forceinline__ int64_t token(int row) const { return args.first_token + min(first_row + row, args.m - 1); }
+
+  __device__ __forceinline__ int output(int col) const {
+    return min(first_col + (args.gated() ? col / (2 * Run) * Run + col % Run : col), args.n - 1);
+  }
+  __device__ __forceinline__ bool is_up(int col) const { return args.gated() && col / Run % 2; }
+
+  __device__ __forceinline__ int64_t feature(int col) const {
+    return args.first_feature + output(col) + (is_up(col) ? args.up_features : 0);
+  }
+  __device__ __forceinline__ const uint8_t* weights(int col) const {
+    return args.b.data + output(col) * args.b.stride + (is_up(col) ? args.b.up_offset : 0);
+  }
+
+  __device__ __forceinline__ const uint8_t* token_scales(int row) const { return line(args.a.scales, token(row)); }
+  __device__ __forceinline__ const uint8_t* weight_scales(int col) const { return line(args.b.scales, feature(col)); }
+
+ private:
+  static __device__ __forceinline__ const uint8_t* line(const BlockScales& scales, int64_t row) {
+    return scales.data + (row >> scales.row_shift) * scales.row_stride;
+  }
+};
+
+// Where byte `col` of a row lies in a tile of shared memory, under the swizzle that TMA and ldmatrix favour.
+template <int RowBytes>
+__device__ __forceinline__ int swizzled(int row, int col) {
+  constexpr int kRowsInLine = RowBytes < 128 ? 128 / RowBytes : 1;
+  return row * RowBytes + (col ^ (row % 8 / kRowsInLine * 16));
+}
+
+}  // namespace hilt::gemm

@@ -41,6 +41,7 @@ if(HILT_BUILD_TORCH)
     src/torch/bridge.cpp
     src/torch/gemm.cpp
     src/torch/quantize.cpp
+    src/torch/quantized.cpp
     ${HILT_GENERATED}/build_id.cpp)
   target_link_libraries(hilt_torch PRIVATE hilt hilt::torch ${CMAKE_DL_LIBS})
   set_target_properties(hilt_torch PROPERTIES INSTALL_RPATH "$ORIGIN/..")

@@ -5,6 +5,7 @@ from ._version import __version__
 from .formats import QuantizedTensor
 from .ops.gemm import linear, scaled_mm
 from .ops.quantize import amax, dequantize, quantize
+from .ops.swizzle import swizzle_scales, unswizzle_scales
 
 __all__ = [
     "QuantizedTensor",
@@ -16,4 +17,6 @@ __all__ = [
     "quantize",
     "reference",
     "scaled_mm",
+    "swizzle_scales",
+    "unswizzle_scales",
 ]

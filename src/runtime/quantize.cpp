@@ -41,19 +41,19 @@ void amax(const Context& context, const Matrix& x, float* out) {
   if (maxima.data != out) find_maxima(context, {maxima.data, DType::F32, 1, maxima.size}, out);
 }
 
-void quantize(const Context& context, const Matrix& x, Format format, const QuantizedMatrix& out,
-              const float* static_scale) {
+void quantize(const Context& context, const Matrix& x, const QuantizedMatrix& out, const float* static_scale,
+              ScaleRule) {
+  const Format format = out.format;
   require_float(x.dtype, "x");
   require_quantized(out, "out");
   require_output(out.values, x.rows, x.cols);
   float* scale = static_cast<float*>(out.scale.data);
   if (format == Format::Fp8Row) {
-    require(out.scale.size == x.rows && !static_scale, "fp8_row writes one scale for each row, and takes none");
-    if (x.rows > 0) run_cast(context, Kind::QuantizeRows, x.dtype, {x, out.values, scale, out.scale.stride});
+    require(!static_scale, "fp8_row writes one scale for each row, and takes none");
+    if (x.rows > 0) run_cast(context, Kind::QuantizeRows, x.dtype, {x, out.values, scale, out.scale.row_stride});
     return;
   }
-  require(format == Format::Fp8Tensor, "format is ", static_cast<int>(format), ", which is not a hilt::Format");
-  require(out.scale.size == 1, "out has ", out.scale.size, " scales, but fp8_tensor writes one");
+  require(format == Format::Fp8Tensor, "no kernel quantizes to ", traits_of(format).name);
   cast::Op::Args args = elementwise(x, out.values);
   args.scale = scale;
   args.static_scale = static_scale;
@@ -70,7 +70,8 @@ void dequantize(const Context& context, const QuantizedMatrix& x, const Matrix& 
   require_float(out.dtype, "out");
   require_output(out, x.values.rows, x.values.cols);
   if (out.empty()) return;
-  cast::Op::Args args = x.scale.size == 1 ? elementwise(x.values, out) : cast::Op::Args{x.values, out};
+  require(x.format <= Format::Fp8Row && x.scale.data, "no kernel dequantizes this ", traits_of(x.format).name);
+  cast::Op::Args args = x.scale.rows == 1 ? elementwise(x.values, out) : cast::Op::Args{x.values, out};
   args.scale = static_cast<float*>(x.scale.data);
   args.scale_stride = scale_stride(x.scale);
   run_cast(context, Kind::Dequantize, out.dtype, args);

@@ -63,15 +63,14 @@ def test_cast(name):
     _, *kind, dtype = name.split("_")
     x = torch.randn(150, 1003).to(DTYPES[dtype])
     format = "fp8_row" if kind[-1] == "rows" else "fp8_tensor"
-    data, scale = reference.quantize(x, format, E4M3)
+    q = reference.quantize(x, format, E4M3)
     with kernels.force(name):
         if kind == ["amax"]:
             assert_same(hilt.amax(x[:7].cuda()), reference.amax(x[:7]))
         elif kind == ["dequantize"]:
-            q = hilt.QuantizedTensor(data, scale, format).to("cuda")
-            assert_same(hilt.dequantize(q, x.dtype), reference.dequantize(data, scale, x.dtype))
+            assert_same(hilt.dequantize(q.to("cuda"), x.dtype), reference.dequantize(q, x.dtype))
         else:
-            assert_same(hilt.quantize(x.cuda(), format).data, data)
+            assert_same(hilt.quantize(x.cuda(), format).data, q.data)
     assert kernels.last() == name
 
 

@@ -28,10 +28,10 @@ def test_casts_past_2_31_elements(format):
     x[-1, -1] = -99
     assert hilt.amax(x) == 99
     q = hilt.quantize(x, format)
-    data, scale = reference.quantize(x[-4:].cpu(), format, E4M3)
+    wanted = reference.quantize(x[-4:].cpu(), format, E4M3)
     del x
-    assert_same(q.data[-4:], data)
-    assert_same(hilt.dequantize(q, torch.bfloat16)[-4:], reference.dequantize(data, scale, torch.bfloat16))
+    assert_same(q.data[-4:], wanted.data)
+    assert_same(hilt.dequantize(q, torch.bfloat16)[-4:], reference.dequantize(wanted, torch.bfloat16))
 
 
 @pytest.mark.parametrize(

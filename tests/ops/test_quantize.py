@@ -10,9 +10,9 @@ SHAPES = [(1, 1), (3, 7), (5, 100), (300, 24), (16, 4096), (200, 1030), (140, 14
 
 def assert_matches_reference(x, format, dtype=E4M3, scale=None):
     q = hilt.quantize(x, format, dtype=dtype, scale=None if scale is None else scale.to(x.device))
-    data, scales = reference.quantize(x.cpu().contiguous(), format, dtype, scale)
-    assert_same(q.scale, scales)
-    assert_same(q.data, data)
+    wanted = reference.quantize(x.cpu().contiguous(), format, dtype, scale)
+    assert_same(q.scale, wanted.scale)
+    assert_same(q.data, wanted.data)
     assert q.data.is_contiguous() and q.format == format and q.shape == x.shape
     return q
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..formats import FORMATS, QuantizedTensor
+from ..formats import QuantizedTensor
 from ..ops.quantize import amax, dequantize, quantize
 from .case import Case, rows_agree
 from .timing import Call, copies, floor_us
@@ -53,7 +53,7 @@ def cases_of_shape(m: int, k: int) -> Iterator[Case]:
 
     largest = exact.abs().max()
     yield Case("amax", shape, rivals(amax, torch_amax, xs), lambda out: bool(largest == out), floor_us(2 * m * k))
-    for format in FORMATS:
+    for format in ("fp8_tensor", "fp8_row"):
         calls = rivals(quantize, torch_quantize, xs, format)
         yield Case(f"quantize {format}", shape, calls, restores_x, floor_us(3 * m * k))
     calls = rivals(dequantize, torch_dequantize, [quantize(x, "fp8_row") for x in xs], torch.bfloat16)

@@ -1,4 +1,6 @@
-// Conversions between floats (bf16, fp16, fp32) and FP8. Inputs may have any strides; an output's rows are dense.
+// Conversions between floats (bf16, fp16, fp32) and the quantized formats.
+//
+// Inputs and scales may have any strides. An output's rows are dense, and may be any distance apart.
 #pragma once
 
 #include "hilt/context.hpp"
@@ -9,10 +11,15 @@ namespace hilt {
 // Writes the largest magnitude in x: zero if x is empty, NaN if it holds one.
 HILT_API void amax(const Context& context, const Matrix& x, float* out);
 
-// Writes out.values and out.scale. A static scale, for Format::Fp8Tensor, replaces the one derived from x.
-HILT_API void quantize(const Context& context, const Matrix& x, Format format, const QuantizedMatrix& out,
-                       const float* static_scale = nullptr);
+// How a power-of-two scale follows from a block's largest magnitude.
+enum class ScaleRule : int32_t { RCeil, Ceil, Floor };
 
+// Writes out.values, out.scale and, unless it is null, out.tensor_scale.
+// A static scale, for Fp8Tensor and Nvfp4, replaces the per-tensor one derived from x.
+HILT_API void quantize(const Context& context, const Matrix& x, const QuantizedMatrix& out,
+                       const float* static_scale = nullptr, ScaleRule rule = ScaleRule::RCeil);
+
+// A null x.scale.data or x.tensor_scale stands for 1.
 HILT_API void dequantize(const Context& context, const QuantizedMatrix& x, const Matrix& out);
 
 }  // namespace hilt

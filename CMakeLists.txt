@@ -24,6 +24,7 @@ hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS cmake/runtime.ma
   src/runtime/device.cpp
   src/runtime/gemm.cpp
   src/runtime/gemm_model.cpp
+  src/runtime/gemm_operand.cpp
   src/runtime/gemm_select.cpp
   src/runtime/pack_loader.cpp
   src/runtime/quantize.cpp

@@ -62,3 +62,36 @@ LAYOUTS = {
     "offset": lambda x: within_nan(x, (x.numel() + 1,), lambda b: b[1:].view(x.shape)),
     "stepped": lambda x: within_nan(x, (2 * len(x), 3 * x.shape[1]), lambda b: b[::2, ::3]),
 }
+
+
+ALL_FORMATS = list(hilt.formats.FORMATS)
+
+
+def exact_quantized(format, rows, cols, device, dtype=None):
+    """Small integers and power-of-two scales, so that fp32 holds every sum of their products exactly."""
+    descriptor = hilt.formats.DESCRIPTORS[format]
+    if descriptor.values_per_byte == 2:
+        codes = torch.randint(0, 256, (rows, -(-cols // 2)), device=device, dtype=torch.uint8)
+        data = codes & 0xDD  # Magnitudes 0, 0.5, 2 and 3.
+    else:
+        data = integers(rows, cols, device=device, dtype=dtype or descriptor.elements[0])
+    exponents = torch.randint(-1, 2, hilt.formats.scale_shape(format, (rows, cols)), device=device)
+    scale = (
+        (exponents + 127).byte()
+        if descriptor.scale == torch.uint8
+        else ((1 << (exponents + 1)) / 2).to(descriptor.scale)
+    )
+    tensor_scale = torch.tensor(0.25, device=device) if descriptor.has_tensor_scale else None
+    return hilt.QuantizedTensor(data, scale, format, tensor_scale, cols=cols)
+
+
+def assert_exact_linear(x, weight, bias=None, activation=None, residual=None, out_dtype=torch.float32):
+    """Exact, but for the activations that are not piecewise linear."""
+    expected = hilt.reference.linear(x, None, weight, bias, activation, residual, out_dtype)
+    poison(expected.shape, out_dtype, expected.device)
+    options = {"activation": activation, "residual": residual, "out_dtype": out_dtype}
+    actual = hilt.linear(x, weight, bias, input_format=None, **options)
+    if activation in (None, "relu"):
+        assert_same(actual, expected)
+    else:
+        torch.testing.assert_close(actual, expected, rtol=max(2e-5, torch.finfo(out_dtype).eps), atol=1e-3)

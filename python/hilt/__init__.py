@@ -3,8 +3,9 @@
 from . import kernels, reference
 from ._version import __version__
 from .formats import QuantizedTensor
-from .ops.gemm import linear, scaled_mm
+from .ops.linear import linear
 from .ops.quantize import amax, dequantize, quantize
+from .ops.scaled_mm import scaled_mm
 from .ops.swizzle import swizzle_scales, unswizzle_scales
 
 __all__ = [

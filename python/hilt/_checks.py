@@ -1,6 +1,7 @@
 """Argument checks, in the words that users see on every device."""
 
 from collections.abc import Collection
+from typing import Protocol
 
 import torch
 
@@ -42,7 +43,12 @@ def tensor(name: str, value: torch.Tensor, dtypes: Collection[torch.dtype]) -> N
         raise TypeError(f"{name} is a sparse or nested tensor, but must be a dense one")
 
 
-def shape(name: str, value: torch.Tensor, holds: bool, accepted: str) -> None:
+class Shaped(Protocol):
+    @property
+    def shape(self) -> torch.Size: ...
+
+
+def shape(name: str, value: Shaped, holds: bool, accepted: str) -> None:
     if not holds:
         raise ValueError(f"{name} has shape {list(value.shape)}, but must be {accepted}")
 

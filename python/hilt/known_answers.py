@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .formats import QuantizedTensor
-from .ops.gemm import linear, scaled_mm
+from .ops.linear import linear
 from .ops.quantize import amax, dequantize, quantize
+from .ops.scaled_mm import scaled_mm
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 

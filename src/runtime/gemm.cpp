@@ -1,116 +1,143 @@
+// Chooses how a pair of formats is multiplied, and launches the product panel by panel.
 #include "hilt/gemm.hpp"
 
-#include <algorithm>
-
 #include "hilt/quantize.hpp"
-#include "runtime/cast.hpp"
+#include "runtime/error.hpp"
+#include "runtime/gemm_operand.hpp"
 #include "runtime/gemm_select.hpp"
 #include "runtime/tensor.hpp"
 
 namespace hilt {
 namespace {
 
-constexpr int kAlignment = 16;
-constexpr int64_t kMaxExtent = int64_t{1} << 30;  // Of one launch, which leaves 32-bit coordinates room for a tile.
-constexpr int64_t kPanelBytes = 14 << 20;
+using gemm::Blocks;
+using gemm::kAlignment;
+using gemm::Panels;
+using gemm::Scales;
 
-// An operand as runs of rows that a kernel can read. An awkward one is copied, a run at a time, into one buffer.
-class Panels {
- public:
-  Panels(const Context& context, const Matrix& matrix)
-      : context_(context), matrix_(matrix), stride_(round_up(matrix.cols, kAlignment)) {
-    if (matrix_.rows == 1) matrix_.row_stride = stride_;
-    const bool readable = matrix_.col_stride == 1 && matrix_.row_stride >= matrix_.cols &&
-                          rows_aligned(matrix_.data, matrix_.row_stride, kAlignment);
-    if (readable || matrix_.empty()) return;
-    rows_ = std::max<int64_t>(kPanelBytes / stride_, 1);
-    if (rows_ > 256) rows_ -= rows_ % 256;
-    buffer_ = static_cast<uint8_t*>(context.workspace.take(std::min(rows_, matrix_.rows) * stride_));
-  }
+constexpr int64_t kScratchBytes = 28 << 20;
 
-  int64_t rows() const { return rows_; }
-  int rows_from(int64_t first) const { return std::min(rows_, matrix_.rows - first); }
-
-  gemm::Operand at(int64_t first) {
-    Matrix panel = matrix_;
-    panel.data = offset(panel.data, panel.dtype, first * panel.row_stride);
-    panel.rows = rows_from(first);
-    if (!buffer_) return {static_cast<uint8_t*>(panel.data), panel.row_stride};
-    if (first != buffered_) {
-      const Matrix copy{buffer_, panel.dtype, panel.rows, panel.cols, stride_};
-      run_cast(context_, cast::Kind::Repack, DType::E4M3, {panel, copy});
-      buffered_ = first;
-    }
-    return {buffer_, stride_};
-  }
-
- private:
-  const Context& context_;
-  Matrix matrix_;
-  int64_t stride_;
-  int64_t rows_ = kMaxExtent;
-  uint8_t* buffer_ = nullptr;
-  int64_t buffered_ = -1;
-};
-
-void require_product(const Matrix& a, const QuantizedMatrix& b, const std::optional<Vector>& bias, const Matrix& out) {
+void require_product(int64_t m, int64_t k, const QuantizedMatrix& b, const Finish& finish, const Matrix& out) {
   require_quantized(b, "b");
-  require(a.cols == b.values.cols, "a has K = ", a.cols, ", but b has K = ", b.values.cols);
-  require(a.cols <= kMaxExtent, "K is ", a.cols, ", but must be at most ", kMaxExtent);
+  require(k == b.cols, "a has K = ", k, ", but b has K = ", b.cols);
+  require(k <= gemm::kMaxExtent, "K is ", k, ", but must be at most ", gemm::kMaxExtent);
+  const auto& [bias, activation, residual] = finish;
+  require(activation >= Activation::None && activation <= Activation::Swiglu, "activation is not a hilt::Activation");
+  const int64_t n = b.values.rows, halves = activation == Activation::Swiglu ? 2 : 1;
+  require(n % halves == 0, "b has ", n, " rows, but SwiGLU needs an even number");
   require_float(out.dtype, "out");
-  require_output(out, a.rows, b.values.rows);
-  if (!bias) return;
-  require_float(bias->dtype, "bias");
-  require(bias->size == out.cols, "bias has ", bias->size, " elements, but needs ", out.cols);
+  require_output(out, m, n / halves);
+  if (bias) {
+    require_float(bias->dtype, "bias");
+    require(bias->size == n, "bias has ", bias->size, " elements, but needs ", n);
+  }
+  if (residual) {
+    require_float(residual->dtype, "residual");
+    require(residual->rows == out.rows && residual->cols == out.cols, "residual must have the output's shape");
+  }
 }
 
-gemm::Epilogue epilogue_at(int64_t row, int64_t col, const Matrix& scale_a, const Matrix& scale_b, const Vector& bias,
-                           const Matrix& out) {
-  return {static_cast<float*>(scale_a.data) + row * scale_stride(scale_a),
-          static_cast<float*>(scale_b.data) + col * scale_stride(scale_b),
-          bias.data ? offset(bias.data, bias.dtype, col * bias.stride) : nullptr,
-          offset(out.data, out.dtype, row * out.row_stride + col),
-          scale_stride(scale_a),
-          scale_stride(scale_b),
-          bias.stride,
-          out.rows == 1 ? round_up(out.cols, kAlignment) : out.row_stride,
-          bias.dtype,
-          out.dtype};
+bool moves_in_pairs(const Matrix& matrix) {
+  const int size = size_of(matrix.dtype);
+  return matrix.cols % 2 == 0 && matrix.col_stride == 1 &&
+         rows_aligned(matrix.data, matrix.rows == 1 ? 0 : matrix.row_stride * size, 2 * size);
+}
+
+gemm::Epilogue epilogue_at(int64_t row, int64_t col, const Scales& a, const Scales& b, const Finish& finish, const Matrix& out) {
+  const Vector bias = finish.bias.value_or(Vector{});
+  const Matrix residual = finish.residual.value_or(Matrix{});
+  const auto corner = [&](const Matrix& matrix) {
+    return matrix.data ? offset(matrix.data, matrix.dtype, row * matrix.row_stride + col * matrix.col_stride) : nullptr;
+  };
+  return {.scale_a = a.outer,
+          .scale_b = b.outer,
+          .bias = bias.data,
+          .residual = corner(residual),
+          .out = corner(out),
+          .scale_a_stride = a.outer_stride,
+          .scale_b_stride = b.outer_stride,
+          .bias_stride = bias.stride,
+          .residual_row_stride = residual.row_stride,
+          .residual_col_stride = residual.col_stride,
+          .out_stride = out.rows == 1 ? round_up(out.cols, kAlignment) : out.row_stride,
+          .bias_dtype = bias.dtype,
+          .residual_dtype = residual.dtype,
+          .out_dtype = out.dtype,
+          .activation = finish.activation,
+          .in_pairs = moves_in_pairs(out) && moves_in_pairs(residual)};
+}
+
+// `source` is a Matrix that the kernels take as it is, or a QuantizedMatrix that is decoded for them.
+template <class Source>
+void multiply(const Context& context, const Source& source, Scales a, const QuantizedMatrix& weight, const Finish& finish,
+              const Matrix& out, bool fast_accum) {
+  const bool gated = finish.activation == Activation::Swiglu;
+  Panels b_panels(context, weight.values, kScratchBytes / 2, gated);
+  Panels a_panels(context, source, b_panels.is_buffered() ? kScratchBytes / 2 : kScratchBytes);
+  Scales b = gemm::scales_of(gemm::with_dense_byte_scales(context, weight));
+  Blocks blocks = b.blocks;
+  if (size_of(a_panels.dtype()) == 1 && (a.blocks != Blocks::None || b.blocks != Blocks::None)) {
+    a = as_fp32_blocks(a);
+    b = as_fp32_blocks(b);
+    const bool shared_by_64 = b.inner.row_stride == 0 || (b.inner.row_shift > 0 && (!gated || out.cols % 64 == 0));
+    blocks = shared_by_64 ? Blocks::Fp32Tile : Blocks::Fp32;
+  }
+  const Device& device = device_of(context);
+  for (int64_t col = 0; col < out.cols; col += b_panels.rows()) {
+    for (int64_t row = 0; row < out.rows; row += a_panels.rows()) {
+      const int m = a_panels.rows_from(row), n = b_panels.rows_from(col), k = weight.cols;
+      const auto [kernel, options] =
+          gemm::select_plan({m, int64_t{n} << gated, k, a_panels.dtype(), b_panels.dtype(), blocks, gated, fast_accum}, device);
+      gemm::Op::Args args{a_panels.at(row), b_panels.at(col), m, n, k, row, col, out.cols, epilogue_at(row, col, a, b, finish, out), options};
+      args.a.scales = a.inner;
+      args.b.scales = b.inner;
+      kernel.launch(args, device, context);
+    }
+  }
+}
+
+// Whether the tensor cores can take both operands' bytes as they are.
+bool multiplies_directly(const QuantizedMatrix& a, const QuantizedMatrix& b) {
+  if (a.scale.dtype != DType::F32 || b.scale.dtype != DType::F32) return false;
+  if (a.values.dtype == b.values.dtype) return true;
+  return a.format <= Format::Fp8Row && b.format <= Format::Fp8Row;
+}
+
+// Room for x in the given format. fp32 block scales run along M, so that a tile reads them together.
+QuantizedMatrix take_quantized(const Context& context, const Matrix& x, Format format) {
+  const FormatTraits traits = traits_of(format);
+  require(traits.name, "input_format is ", static_cast<int>(format), ", which is not a hilt::Format");
+  const int64_t bytes = traits.row_bytes(x.cols), stride = round_up(bytes, kAlignment);
+  const int64_t rows = traits.scale_rows(x.rows), cols = traits.scale_cols(x.cols);
+  const int64_t scale_bytes = round_up(rows * cols * size_of(traits.scale), sizeof(float));
+  auto* memory = static_cast<uint8_t*>(context.workspace.take(x.rows * stride + scale_bytes + sizeof(float)));
+  uint8_t* scales = memory + x.rows * stride;
+  const Matrix along_k{scales, traits.scale, rows, cols, cols}, along_m{scales, traits.scale, rows, cols, 1, rows};
+  return {format, x.cols, {memory, traits.element, x.rows, bytes, stride}, format == Format::Fp8Block ? along_m : along_k,
+          traits.has_tensor_scale ? reinterpret_cast<float*>(scales + scale_bytes) : nullptr};
 }
 
 }  // namespace
 
-void scaled_gemm(const Context& context, const QuantizedMatrix& a, const QuantizedMatrix& b,
-                 const std::optional<Vector>& bias, const Matrix& out, bool fast_accum) {
+void scaled_gemm(const Context& context, const QuantizedMatrix& a, const QuantizedMatrix& b, const Finish& finish,
+                 const Matrix& out, bool fast_accum) {
   require_quantized(a, "a");
-  require_product(a.values, b, bias, out);
+  require_product(a.values.rows, a.cols, b, finish, out);
   if (out.empty()) return;
-  const Device& device = device_of(context);
-  const int k = a.values.cols;
-  Panels a_panels(context, a.values), b_panels(context, b.values);
-  for (int64_t col = 0; col < out.cols; col += b_panels.rows()) {
-    for (int64_t row = 0; row < out.rows; row += a_panels.rows()) {
-      const int m = a_panels.rows_from(row), n = b_panels.rows_from(col);
-      const auto [kernel, options] = gemm::select_plan({m, n, k, a.values.dtype, b.values.dtype, fast_accum}, device);
-      const gemm::Epilogue epilogue = epilogue_at(row, col, a.scale, b.scale, bias.value_or(Vector{}), out);
-      kernel.launch({a_panels.at(row), b_panels.at(col), m, n, k, epilogue, options}, device, context);
-    }
-  }
+  if (multiplies_directly(a, b)) return multiply(context, a.values, gemm::scales_of(a), b, finish, out, fast_accum);
+  multiply(context, a, gemm::scales_of(a), b, finish, out, false);
 }
 
-void linear(const Context& context, const Matrix& x, Format input_format, const QuantizedMatrix& weight,
-            const std::optional<Vector>& bias, const Matrix& out) {
+void linear(const Context& context, const Matrix& x, std::optional<Format> input_format, const QuantizedMatrix& weight,
+            const Finish& finish, const Matrix& out) {
   require_float(x.dtype, "x");
-  require_product(x, weight, bias, out);
+  require(input_format || x.dtype != DType::F32, "x is fp32, but must be bf16 or fp16 unless it is quantized");
+  require_product(x.rows, x.cols, weight, finish, out);
   if (out.empty()) return;
-  const int64_t stride = round_up(x.cols, kAlignment), scales = input_format == Format::Fp8Row ? x.rows : 1;
-  auto* memory = static_cast<uint8_t*>(context.workspace.take(x.rows * stride + scales * sizeof(float)));
-  const QuantizedMatrix quantized{input_format,
-                                  x.cols,
-                                  {memory, DType::E4M3, x.rows, x.cols, stride},
-                                  {memory + x.rows * stride, DType::F32, scales, 1, 1}};
+  if (!input_format) return multiply(context, x, {}, weight, finish, out, false);
+  const QuantizedMatrix quantized = take_quantized(context, x, *input_format);
   quantize(context, x, quantized);
-  scaled_gemm(context, quantized, weight, bias, out);
+  scaled_gemm(context, quantized, weight, finish, out);
 }
 
 }  // namespace hilt

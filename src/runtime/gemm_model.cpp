@@ -13,22 +13,24 @@ constexpr int kHalfSharedBytes = 113 * 1024;  // Leaves room for the next kernel
 // Two limits that hide each other only in part.
 double slower(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
-double memory_time(const Problem& p) { return (1.0 * p.k * (p.n + 1.0 * p.m) + 2.0 * p.m * p.n) / 3.34e6; }
+double memory_time(const Problem& p) {
+  return (1.0 * p.n * row_bytes(p.b, p.k) + 1.0 * p.m * row_bytes(p.a, p.k) + 2.0 * p.m * p.n) / 3.34e6;
+}
 
 Options shrink_to(int bytes, const Op::Traits& kernel, Options options) {
-  while (options.stages > 2 && SplitMemory(kernel.tile_m, kernel.tile_n, options).bytes > bytes) --options.stages;
+  while (options.stages > 2 && SplitMemory(kernel, options).bytes > bytes) --options.stages;
   return options;
 }
 
 Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = int64_t{ceil_div(problem.m, kernel.tile_m)} * ceil_div(problem.n, kernel.tile_n);
   const double step = std::max(4e-5 * kernel.tile_m * kernel.tile_n, 4e-3 * (kernel.tile_m + kernel.tile_n));
-  return {{}, ceil_div(tiles, multiprocessors) * (2 + step * ceil_div(problem.k, kPromotionDepth))};
+  return {{}, ceil_div(tiles, multiprocessors) * (2 + step * round_up(problem.k, kernel.depth) / kPromotionDepth)};
 }
 
 Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int split, int multiprocessors) {
   const int tile_m = kernel.tile_m, down = ceil_div(problem.m, tile_m);
-  const int steps = ceil_div(ceil_div(problem.k, kPromotionDepth), split);
+  const int steps = ceil_div(ceil_div(problem.k, kernel.depth), split);
   Options options{.split = split, .width = kernel.tile_n, .stages = SplitMemory::kMaxStages};
   const int64_t tiles = int64_t{down} * ceil_div(problem.n, kernel.tile_n);
   if (tiles > multiprocessors) {
@@ -51,7 +53,7 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int sp
 }
 
 Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
-  const int steps = ceil_div(problem.k, kPromotionDepth), down = ceil_div(problem.m, kernel.tile_m);
+  const int steps = ceil_div(problem.k, kernel.depth), down = ceil_div(problem.m, kernel.tile_m);
   const int64_t tiles = int64_t{down} * ceil_div(problem.n, kernel.tile_n);
   // Clusters of more than two blocks cannot reach every multiprocessor.
   const int reachable = multiprocessors * 4 / 5;
@@ -70,15 +72,25 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int mu
   return best;
 }
 
+Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
+  const int64_t tiles = ceil_div(problem.m, kernel.tile_m) * ceil_div(problem.n, kernel.tile_n);
+  const int steps = ceil_div(problem.k, kernel.depth);
+  Options options{.width = kernel.tile_n, .stages = SplitMemory::kMaxStages, .prefetch = 8, .lead = 4};
+  if (!kernel.loops()) options.split = std::clamp<int64_t>(multiprocessors / tiles, 1, std::min(steps, 8));
+  options = shrink_to(kernel.loops() ? kSharedBytes : kHalfSharedBytes, kernel, options);
+  const double step = kernel.tile_n * kernel.depth * std::max(3e-5, 3.4e-7 * kernel.tile_m);
+  return {options, 2 + ceil_div(tiles * options.split, multiprocessors) * (1 + ceil_div(steps, options.split) * step)};
+}
+
 Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
-  const int down = ceil_div(problem.m, kernel.tile_m), across = ceil_div(problem.n, kernel.tile_n);
-  const int64_t waves = ceil_div(int64_t{down} * across, multiprocessors);
+  const int64_t down = ceil_div(problem.m, kernel.tile_m), across = ceil_div(problem.n, kernel.tile_n);
+  const int64_t waves = ceil_div(down * across, multiprocessors);
   const int steps = ceil_div(problem.k, kPromotionDepth), area = kernel.tile_m * kernel.tile_n;
   Options options;
   if (steps >= 8 && kernel.tile_m > 128 && waves > 1 && across % 2 == 0) options.cluster_n = 2;
   if (steps >= 8 && kernel.tile_m <= 128 && area > 4096 && down % 2 == 0) options.cluster_m = 2;
 
-  const double rate = kernel.fast_accum ? 1.9e-5 : kernel.tile_m == 64 ? 2.1e-5 : 2.04e-5;
+  const double rate = kernel.fast_accum || kernel.a == DType::I8 ? 1.9e-5 : kernel.blocks == Blocks::Fp32 ? 2.6e-5 : kernel.tile_m == 64 ? 2.1e-5 : 2.04e-5;
   const int rows = kernel.tile_m + kernel.tile_n;
   // In a long run power sets the clock, which favours tiles that move few bytes for their area.
   const double power = waves > 2 ? 3e-4 * rows - 3.5e-6 * area : 0;
@@ -91,11 +103,17 @@ Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, i
 }  // namespace
 
 bool can_run(const Op::Traits& kernel, const Problem& problem) {
-  return kernel.a == problem.a && kernel.b == problem.b && (problem.fast_accum || !kernel.fast_accum) &&
-         (problem.k > 0 || kernel.schedule == Schedule::Mma);  // TMA cannot describe an empty matrix.
+  const bool blocks_fit = kernel.blocks == problem.blocks || (kernel.blocks == Blocks::Fp32 && problem.blocks == Blocks::Fp32Tile);
+  if (kernel.a != problem.a || kernel.b != problem.b || !blocks_fit) return false;
+  if (kernel.fast_accum && !problem.fast_accum) return false;
+  if (kernel.schedule == Schedule::Mma) return true;
+  if (kernel.schedule == Schedule::Persistent && problem.gated && !can_gate(kernel.tile_n)) return false;
+  // TMA cannot describe an empty matrix, and these kernels keep a whole integer sum in 32 bits.
+  return problem.k > 0 && (kernel.a != DType::I8 || problem.k < 1 << 17);
 }
 
 Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
+  if (kernel.schedule == Schedule::Split && kernel.decodes()) return estimate_decoding(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Split) return estimate_split(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Persistent) return estimate_persistent(kernel, problem, multiprocessors);
   return estimate_mma(kernel, problem, multiprocessors);
@@ -103,7 +121,7 @@ Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multipro
 
 Options fit(const Op::Traits& kernel, const Problem& problem, Options options) {
   if (kernel.schedule != Schedule::Split) return options;
-  options.split = std::min(options.split, ceil_div(problem.k, kPromotionDepth));
+  options.split = kernel.loops() ? 1 : std::min(options.split, ceil_div(problem.k, kernel.depth));
   options.width = round_up(options.width, 8);
   return shrink_to(kSharedBytes, kernel, options);
 }

@@ -8,9 +8,12 @@
 namespace hilt::gemm {
 
 struct Problem {
-  int m, n, k;
+  int m;
+  int64_t n;  // Rows of b.
+  int k;
   DType a, b;
-  bool fast_accum;
+  Blocks blocks;
+  bool gated, fast_accum;
 
   auto operator<=>(const Problem&) const = default;
 };

@@ -1,64 +1,88 @@
 #include "hilt/gemm.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 
-#include "torch/bridge.hpp"
+#include "torch/quantized.hpp"
 
 namespace hilt::binding {
 namespace {
 
-QuantizedMatrix scaled(const Matrix& values, const Vector& scale) {
-  const Format format = scale.size == 1 ? Format::Fp8Tensor : Format::Fp8Row;
-  return {format, values.cols, values, {scale.data, scale.dtype, scale.size, 1, scale.stride}};
-}
+using Optional = std::optional<Tensor>;
 
-QuantizedMatrix weight_of(Call& call, const Tensor& data, const Tensor& scale) {
-  if (data.shape().size() != 2) throw std::invalid_argument("weight must have two dimensions");
-  return scaled(call.matrix(data, "weight"), call.vector(scale, "weight's scale"));
-}
-
-std::optional<Vector> bias_of(Call& call, const std::optional<Tensor>& bias) {
+std::optional<Vector> bias_of(Call& call, const Optional& bias) {
   if (bias && bias->shape().size() != 1) throw std::invalid_argument("bias must have one dimension");
   return call.vector(bias, "bias");
 }
 
-// torch._scaled_mm's rule: one value, or a column for a and a row for b.
-Vector scale_of(Call& call, const Tensor& scale, size_t unit_dimension, const char* name) {
-  const Vector vector = call.vector(scale, name);
-  if (vector.size != 1 && (scale.shape().size() != 2 || scale.shape()[unit_dimension] != 1)) {
+// torch._scaled_mm's rule: a scale is one value, or a column for a and a row for b.
+QuantizedMatrix scaled(Call& call, const Matrix& values, const Tensor& scale, size_t unit_dimension) {
+  const Vector each = call.vector(scale, "a scale");
+  if (each.size != 1 && (scale.shape().size() != 2 || scale.shape()[unit_dimension] != 1)) {
     throw std::invalid_argument("scale_a must be one value or [M, 1], and scale_b one value or [1, N]");
   }
-  return vector;
+  const bool single = each.size == 1;
+  return {values.dtype == DType::I8 ? Format::Int8Row : Format::Fp8Row, values.cols, values,
+          {each.data, each.dtype, single ? values.rows : each.size, 1, single ? 0 : each.stride}};
 }
 
-Tensor scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, const Tensor& scale_b,
-                 const std::optional<Tensor>& bias, int32_t out_dtype, bool fast_accum) {
+Tensor scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, const Tensor& scale_b, const Optional& bias,
+                 int32_t out_dtype, bool fast_accum) {
   if (a.shape().size() != 2 || b.shape().size() != 2) throw std::invalid_argument("a and b must be matrices");
   Call call(a);
-  const QuantizedMatrix left = scaled(call.matrix(a, "a"), scale_of(call, scale_a, 1, "scale_a"));
-  const QuantizedMatrix right = scaled(call.matrix(b, "b").transposed(), scale_of(call, scale_b, 0, "scale_b"));
+  const QuantizedMatrix left = scaled(call, call.matrix(a, "a"), scale_a, 1);
+  const QuantizedMatrix right = scaled(call, call.matrix(b, "b").transposed(), scale_b, 0);
   Tensor out = call.empty(with_last(a.shape(), right.values.rows), out_dtype);
-  scaled_gemm(call.context(), left, right, bias_of(call, bias), call.matrix(out, "out"), fast_accum);
+  scaled_gemm(call.context(), left, right, {bias_of(call, bias)}, call.matrix(out, "out"), fast_accum);
   return out;
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& weight_scale, const std::optional<Tensor>& bias,
-              Format input_format, int32_t out_dtype) {
+// Everything about a linear layer but its input.
+struct Layer {
+  const Tensor &weight, &scale;
+  Format format;
+  const Optional& tensor_scale;
+  int64_t padding;
+  const Optional& bias;
+  Activation activation;
+  const Optional& residual;
+  int32_t out_dtype;
+
+  template <class Multiply>
+  Tensor apply(Call& call, const Tensor& x, Multiply multiply) const {
+    if (weight.shape().size() != 2) throw std::invalid_argument("weight must have two dimensions");
+    const QuantizedMatrix matrix =
+        quantized_matrix(call, weight, scale, tensor_scale, format, logical_cols(weight, format, padding), "weight");
+    Tensor out = call.empty(with_last(x.shape(), matrix.values.rows >> (activation == Activation::Swiglu)), out_dtype);
+    Finish finish{bias_of(call, bias), activation};
+    if (residual) {
+      if (!std::ranges::equal(residual->shape(), out.shape())) throw std::invalid_argument("residual must have the output's shape");
+      finish.residual = call.matrix(*residual, "residual");
+    }
+    multiply(matrix, finish, call.matrix(out, "out"));
+    return out;
+  }
+};
+
+// A negative input format leaves x as it is.
+Tensor linear(const Tensor& x, Format input_format, const Tensor& weight, const Tensor& scale, Format format,
+              const Optional& tensor_scale, int64_t padding, const Optional& bias, Activation activation,
+              const Optional& residual, int32_t out_dtype) {
   Call call(x);
-  const QuantizedMatrix right = weight_of(call, weight, weight_scale);
-  Tensor out = call.empty(with_last(x.shape(), right.values.rows), out_dtype);
-  hilt::linear(call.context(), call.matrix(x, "x"), input_format, right, bias_of(call, bias), call.matrix(out, "out"));
-  return out;
+  const Layer layer{weight, scale, format, tensor_scale, padding, bias, activation, residual, out_dtype};
+  const auto wanted = input_format < Format{} ? std::nullopt : std::optional(input_format);
+  return layer.apply(call, x, [&](const auto&... rest) { hilt::linear(call.context(), call.matrix(x, "x"), wanted, rest...); });
 }
 
-Tensor quantized_linear(const Tensor& x, const Tensor& x_scale, const Tensor& weight, const Tensor& weight_scale,
-                        const std::optional<Tensor>& bias, int32_t out_dtype) {
+Tensor quantized_linear(const Tensor& x, const Tensor& x_scale, Format x_format, const Optional& x_tensor_scale,
+                        int64_t x_padding, const Tensor& weight, const Tensor& scale, Format format,
+                        const Optional& tensor_scale, int64_t padding, const Optional& bias, Activation activation,
+                        const Optional& residual, int32_t out_dtype) {
   Call call(x);
-  const QuantizedMatrix left = scaled(call.matrix(x, "x"), call.vector(x_scale, "x's scale"));
-  const QuantizedMatrix right = weight_of(call, weight, weight_scale);
-  Tensor out = call.empty(with_last(x.shape(), right.values.rows), out_dtype);
-  scaled_gemm(call.context(), left, right, bias_of(call, bias), call.matrix(out, "out"));
-  return out;
+  const Layer layer{weight, scale, format, tensor_scale, padding, bias, activation, residual, out_dtype};
+  const QuantizedMatrix input =
+      quantized_matrix(call, x, x_scale, x_tensor_scale, x_format, logical_cols(x, x_format, x_padding), "x");
+  return layer.apply(call, x, [&](const auto&... rest) { scaled_gemm(call.context(), input, rest...); });
 }
 
 const bool registered[] = {implement<scaled_mm>("scaled_mm"), implement<linear>("linear"),

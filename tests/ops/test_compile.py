@@ -23,8 +23,8 @@ def test_opcheck(device, monkeypatch):
         (ops.quantize, x.transpose(0, 2), 0, E4M3, one, 0),
         (ops.dequantize, b.t(), scale_b.t(), 1, None, 0, torch.float16),
         (ops.scaled_mm, a, b, scale_a, scale_b, bias, torch.bfloat16, False),
-        (ops.linear, x, b.t(), scale_b.t(), bias, 1, torch.float32),
-        (ops.quantized_linear, a, one, b.t(), one, None, torch.float16),
+        (ops.linear, x, 1, b.t(), scale_b.t(), 1, None, 0, bias, 4, None, torch.float32),
+        (ops.quantized_linear, a, one, 0, None, 0, b.t(), one, 0, None, 0, None, 1, bias.expand(6, 24), torch.float16),
     ]
     for op, *args in calls:
         assert set(torch.library.opcheck(op.default, tuple(args)).values()) == {"SUCCESS"}
@@ -71,3 +71,21 @@ def test_a_missing_gradient_is_refused_only_when_asked_for(device):
     assert out == x.abs().max()
     with pytest.raises(RuntimeError, match="has no gradient for x"):
         out.backward()
+
+
+@pytest.mark.parametrize("format", ["fp8_block2d", "mxfp4", "nvfp4"])
+@pytest.mark.parametrize("training", [False, True])
+def test_formats_and_epilogues_under_compile(device, format, training):
+    def layer(x, weight, residual):
+        out = hilt.linear(x, weight, activation="swiglu", residual=residual)
+        q, scales = hilt.quantize(x.detach(), "mxfp8"), hilt.quantize(x.detach(), "mxfp8").scale
+        return out, hilt.scaled_mm(q.data, q.data.t(), scales, scales.t(), scale_layout="logical")
+
+    weight = hilt.quantize(torch.randn(24, 160, device=device), format)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for m in (5, 33):
+        x = torch.randn(m, 160, device=device).bfloat16().requires_grad_(training)
+        actual, expected = (f(x, weight, torch.ones(m, 12, device=device)) for f in (compiled, layer))
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+        if training:
+            torch.testing.assert_close(*(torch.autograd.grad(out[0].sum(), x) for out in (actual, expected)))

@@ -35,7 +35,28 @@ CASES = {
     "scaled_mm(a, b, 1.0, sb)": (TypeError, "scale_a is of type float"),
     "scaled_mm(a, b, sa, sb, bias[:3])": (ValueError, "bias has shape [3], but must be [N]"),
     "scaled_mm(a, b, sa, sb, out_dtype=E4M3)": (TypeError, "out_dtype is torch.float8_e4m3fn"),
-    "scaled_mm(a, b, sa, sb, scale_layout='logical')": (ValueError, "scale_layout is 'logical', but must be None"),
+    "scaled_mm(a, b, sa, sb, scale_layout='tiled')": (
+        ValueError,
+        "scale_layout is 'tiled', but must be None, 'logical'",
+    ),
+    "scaled_mm(a, b, sa, sb, scale_layout='swizzled')": (ValueError, "must be 'logical', because scale_a is fp32"),
+    "scaled_mm(a, b, sa.byte(), sb)": (TypeError, "must be torch.float32 unless scale_layout is given"),
+    "scaled_mm(a.byte(), b, sa, sb)": (ValueError, "must be 'logical' or 'swizzled', because a is FP4"),
+    "scaled_mm(a, b, sa.byte(), sa.byte(), scale_layout='logical')": (
+        ValueError,
+        "scale_b has shape [4, 1], but must be [1, 4] for mxfp8",
+    ),
+    "scaled_mm(a, b, sa, sb, tensor_scale_a=sa[0, 0])": (ValueError, "when a tensor scale is given"),
+    "linear(x, w, activation='tanh')": (ValueError, "activation is 'tanh', but must be None, 'relu', 'gelu'"),
+    "linear(x, quantize(x[:3], 'fp8_row'), activation='swiglu')": (ValueError, "an even N for swiglu"),
+    "linear(x, w, residual=x)": (ValueError, "residual has shape [4, 32], but must be [4, 4], like the output"),
+    "linear(x, w, residual=x[None, :, :4])": (ValueError, "residual has shape [1, 4, 4]"),
+    "linear(x.half(), quantize(x[:, :31], 'mxfp4'))": (
+        ValueError,
+        "x has shape [4, 32], but must be [..., K] with weight's K = 31",
+    ),
+    "linear(x.long(), quantize(x, 'mxfp4'), out_dtype=torch.half)": (TypeError, "x's dtype is torch.int64"),
+    "linear(quantize(x.view(2, 2, 32), 'fp8_block2d'), w)": (ValueError, "must be [M, K] for fp8_block2d"),
     "linear(x, x)": (TypeError, "weight is of type Tensor, but must be a hilt.QuantizedTensor"),
     "linear(3, w)": (TypeError, "x is of type int, but must be a torch.Tensor or a hilt.QuantizedTensor"),
     "linear(a, w)": (TypeError, "x's dtype is torch.float8_e4m3fn"),
@@ -45,8 +66,14 @@ CASES = {
     "linear(x, quantize(x[None], 'fp8_row'))": (ValueError, "weight has shape [1, 4, 32], but must be [N, K]"),
     "linear(x, w, bias[None])": (ValueError, "bias has shape [1, 4]"),
     "linear(x, w, bias.long())": (TypeError, "bias's dtype is torch.int64"),
-    "linear(x, w, input_format='int4')": (ValueError, "input_format is 'int4', but must be 'auto', 'fp8_tensor' or"),
-    "linear(w, w, input_format='fp8_tensor')": (ValueError, "input_format is 'fp8_tensor', but must be 'auto' or"),
+    "linear(x, w, input_format='int4')": (
+        ValueError,
+        "input_format is 'int4', but must be 'auto', None, 'fp8_tensor',",
+    ),
+    "linear(w, w, input_format='fp8_tensor')": (
+        ValueError,
+        "input_format is 'fp8_tensor', but must be 'auto', None or",
+    ),
     "linear(x.requires_grad_(), w, out_dtype=torch.int32)": (TypeError, "out_dtype is torch.int32"),
 }
 WRONG_DEVICE = {

@@ -19,6 +19,22 @@ def test_linear_has_the_gradients_of_the_dequantized_layer(device, format, dtype
     torch.testing.assert_close(actual, torch.autograd.grad(dense, [x, bias], grad.double()), rtol=0, atol=tolerance)
 
 
+@pytest.mark.parametrize("format", ["int8_row", "mxfp4", "nvfp4"])
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "silu", "swiglu"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_gradients_pass_through_the_epilogue(device, format, activation, dtype):
+    weight = hilt.quantize(torch.randn(24, 41, device=device) / 6, format)
+    shapes = ((5, 41), (24,), (5, 12 if activation == "swiglu" else 24))
+    x, bias, residual = inputs = [
+        torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for shape in shapes
+    ]
+    out = hilt.linear(x, weight, bias, activation=activation, residual=residual)
+    exact = hilt.reference.linear(x, None, weight, bias, activation, residual, dtype)
+    tolerance, grad = 50 * torch.finfo(dtype).eps, torch.randn_like(out)
+    actual, expected = ((each, *torch.autograd.grad(each, inputs, grad)) for each in (out, exact))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
+
+
 def test_bias_has_a_gradient_when_x_is_already_quantized(device):
     q = hilt.quantize(torch.randn(6, 16, device=device), "fp8_row")
     bias = torch.zeros(6, device=device, requires_grad=True)
@@ -44,6 +60,7 @@ def test_an_adapter_trains_through_a_frozen_layer(device):
         (lambda x, _: hilt.quantize(x, "fp8_row").scale, "hilt.quantize has no gradient for x"),
         (lambda x, _: hilt.dequantize(hilt.quantize(x, "fp8_row")), "hilt.dequantize has no gradient for q"),
         (lambda x, w: hilt.linear(hilt.quantize(x, "fp8_row"), w), "hilt.linear has no gradient for x"),
+        (lambda x, w: hilt.linear(hilt.quantize(x, "mxfp4"), w), "hilt.linear has no gradient for x"),
         (lambda x, _: hilt.linear(x, hilt.quantize(x, "fp8_tensor")), "hilt.linear has no gradient for weight"),
         (lambda x, _: hilt.scaled_mm(*product_operands(4, 16, 16, x.device)[:4], x[0]), "no gradient for bias"),
     ],

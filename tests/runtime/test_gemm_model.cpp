@@ -9,10 +9,10 @@ constexpr DType kE4M3 = DType::E4M3;
 constexpr int kH100 = 132;
 
 Op::Traits tile(Schedule schedule, int m, int n, bool fast_accum = false) {
-  return {schedule, kE4M3, kE4M3, m, n, fast_accum};
+  return {schedule, kE4M3, kE4M3, Blocks::None, m, n, kPromotionDepth, fast_accum};
 }
 
-Problem problem(int m, int n, int k, bool fast_accum = false) { return {m, n, k, kE4M3, kE4M3, fast_accum}; }
+Problem problem(int m, int n, int k, bool fast_accum = false) { return {m, n, k, kE4M3, kE4M3, Blocks::None, false, fast_accum}; }
 
 TEST(GemmModel, FastAccumulationIsOptIn) {
   const Op::Traits fast = tile(Schedule::Persistent, 128, 256, true);
@@ -41,7 +41,7 @@ TEST(GemmModel, EverySplitPlanCanLaunch) {
           const Options options = estimate(tile(Schedule::Split, tile_m, 64), problem(m, n, k), kH100).options;
           EXPECT_LE(options.split, std::min(8, ceil_div(k, kPromotionDepth)));
           EXPECT_TRUE(options.stages >= 2 && options.stages <= SplitMemory::kMaxStages);
-          EXPECT_LE(SplitMemory(tile_m, 64, options).bytes, 227 * 1024);
+          EXPECT_LE(SplitMemory(tile(Schedule::Split, tile_m, 64), options).bytes, 227 * 1024);
         }
       }
     }

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ..formats import QuantizedTensor
-from ..ops.gemm import linear, scaled_mm
+from ..ops.linear import linear
+from ..ops.scaled_mm import scaled_mm
 from .case import Case, rows_agree
 from .quantize import compiled, torch_quantize
 from .shapes import WEIGHT_SETS

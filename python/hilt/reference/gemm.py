@@ -1,28 +1,58 @@
-"""The matrix products."""
+"""The matrix products. Sums are taken in fp64, which no autocast or TF32 setting can change."""
+
+from collections.abc import Callable
+
+from torch.nn import functional
 
 import torch
 from torch import Tensor
 
-from .casts import quantize
+from ..formats import DESCRIPTORS, QuantizedTensor
+from .casts import dequantize, quantize
+
+
+def swiglu(values: Tensor) -> Tensor:
+    gate, up = values.tensor_split(2, -1)
+    return functional.silu(gate) * up
+
+
+# In the order of hilt::Activation, because an activation crosses to C++ as its index.
+ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda values: values,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "silu": functional.silu,
+    "swiglu": swiglu,
+}
+
+
+def finish(
+    product: Tensor, bias: Tensor | None, activation: str | None, residual: Tensor | None, out_dtype: torch.dtype
+) -> Tensor:
+    out = ACTIVATIONS[activation](product if bias is None else product + bias)
+    return (out if residual is None else out + residual).to(out_dtype).contiguous()
 
 
 def scaled_mm(
     a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None, out_dtype: torch.dtype
 ) -> Tensor:
-    """a is [..., K] and b is [K, N]. The sum is taken in fp64, which no autocast or TF32 setting can change."""
+    """For tensor and row scales. With block scales, scaled_mm is `linear` with b transposed."""
     scale_a, scale_b = (scale.reshape(()) if scale.numel() == 1 else scale for scale in (scale_a, scale_b))
-    out = (a.double() @ b.double()) * scale_a * scale_b
-    return (out if bias is None else out + bias).to(out_dtype).contiguous()
-
-
-def quantized_linear(
-    x: Tensor, x_scale: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype
-) -> Tensor:
-    return scaled_mm(x, weight.t(), x_scale, weight_scale.reshape(-1), bias, out_dtype)
+    return finish((a.double() @ b.double()) * scale_a * scale_b, bias, None, None, out_dtype)
 
 
 def linear(
-    x: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor | None, input_format: str, out_dtype: torch.dtype
+    x: Tensor | QuantizedTensor,
+    input_format: str | None,
+    weight: QuantizedTensor,
+    bias: Tensor | None,
+    activation: str | None,
+    residual: Tensor | None,
+    out_dtype: torch.dtype,
 ) -> Tensor:
-    q = quantize(x, input_format, torch.float8_e4m3fn)
-    return quantized_linear(q.data, q.scale, weight, weight_scale, bias, out_dtype)
+    if isinstance(x, Tensor) and input_format is not None:
+        rows = x.unsqueeze(0).flatten(0, -2)
+        q = quantize(rows, input_format, DESCRIPTORS[input_format].elements[0])
+        x = dequantize(q, torch.float64).view(x.shape)
+    values = x.double() if isinstance(x, Tensor) else dequantize(x, torch.float64)
+    return finish(values @ dequantize(weight, torch.float64).t(), bias, activation, residual, out_dtype)

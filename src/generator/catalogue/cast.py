@@ -19,4 +19,5 @@ def rows() -> Iterator[Row]:
             for dtype in ("bf16", "f16", "f32"):
                 instance = f"cast::{template}<{cpp_family(family)}, {CPP_DTYPES[dtype]}>"
                 yield Row(family, f"{label}_{dtype}", f"cast/{header}.cuh", instance, "cast")
-    yield Row("sm80", "repack", "cast/repack.cuh", "cast::Repack", "cast")
+    for label, dtype in (("repack", "e4m3"), ("repack_16bit", "bf16")):
+        yield Row("sm80", label, "cast/repack.cuh", f"cast::Repack<{CPP_DTYPES[dtype]}>", "cast")

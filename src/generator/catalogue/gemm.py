@@ -1,10 +1,20 @@
-"""FP8 matrix products. A tile is named as tokens (M) x output features (N)."""
+"""Matrix products. A tile is named as tokens (M) x rows of weights (N)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from .row import CPP_DTYPES, Row, cpp_family
+
+BLOCKS = {"": "None", "block": "Fp32", "block2d": "Fp32Tile", "mx": "Mx", "nv": "Nv"}
+
+
+@dataclass(frozen=True)
+class Operands:
+    a: str
+    b: str
+    blocks: str = ""  # The scales that change along K.
+    rare: bool = False  # Gets only the essential tiles.
 
 
 @dataclass(frozen=True)
@@ -12,62 +22,95 @@ class Tile:
     m: int
     n: int
     layout: tuple[int, ...] = ()  # The kernel template's remaining parameters.
-    essential: bool = False  # Also built for e5m2 operands, which the other tiles leave out.
+    depth: int = 128
+    essential: bool = False
     fast_accum: bool = False
+    tag: str = ""
 
 
-# layout: tile K, warps along M, N and K, pipeline stages.
+FP8 = [Operands(a, b, rare="e5m2" in (a, b)) for a, b in product(("e4m3", "e5m2"), repeat=2)]
+INT8 = [Operands("i8", "i8")]
+BLOCK = [Operands("e4m3", "e4m3", "block")]
+BLOCK2D = [Operands("e4m3", "e4m3", "block2d")]
+WEIGHTS = [("e4m3", ""), ("e5m2", ""), ("i8", ""), ("e4m3", "block"), ("e4m3", "mx"), ("e5m2", "mx")]
+WEIGHTS += [("e2m1", "mx"), ("e2m1", "nv")]
+DECODED = [Operands(a, b, blocks, rare=b == "e5m2") for a in ("bf16", "f16") for b, blocks in WEIGHTS]
+
+# layout: warps along M, N and K.
 MMA_TILES = (
-    Tile(16, 32, (512, 1, 2, 4, 4), essential=True),
-    Tile(64, 32, (256, 2, 2, 2, 4)),
-    Tile(64, 64, (128, 2, 2, 1, 3)),
-    Tile(128, 128, (128, 2, 4, 1, 3), essential=True),
+    Tile(16, 16, (1, 1, 8), 1024),
+    Tile(16, 32, (1, 2, 4), 512, essential=True),
+    Tile(64, 32, (2, 2, 2), 256),
+    Tile(64, 64, (2, 2, 1)),
+    Tile(128, 128, (2, 4, 1), essential=True),
+)
+DECODING_MMA_TILES = (
+    Tile(16, 16, (1, 2, 4), 512),
+    Tile(16, 32, (1, 4, 4), 512, essential=True),
+    Tile(64, 32, (1, 4, 2), 256),
+    Tile(128, 128, (2, 4, 1), 64, essential=True),
 )
 
-SPLIT_TILES = (
+SPLIT_TILES = tuple(Tile(m, 64, essential=m in (16, 64)) for m in (16, 32, 48, 64, 96, 128))
+DECODING_SPLIT_TILES = (
     Tile(16, 64, essential=True),
-    Tile(32, 64),
-    Tile(48, 64),
-    Tile(64, 64, essential=True),
-    Tile(96, 64),
-    Tile(128, 64),
+    Tile(16, 128),
+    Tile(32, 128),
+    Tile(64, 64),
+    Tile(64, 128),
+    Tile(128, 128, depth=64),
+    Tile(256, 128, depth=64, essential=True),
+)
+FP4_SPLIT_TILES = (
+    Tile(16, 64, depth=256, tag="d"),
+    Tile(16, 128, depth=256, tag="d"),
+    Tile(8, 128, depth=256, tag="d"),
 )
 
 # layout: consumer warpgroups, pipeline stages.
-PERSISTENT_TILES = (
-    Tile(64, 64, (1, 12)),
+NARROW_TILES = (Tile(64, 64, (1, 12)), Tile(128, 64, (2, 8)), Tile(128, 128, (2, 5), essential=True))
+FP8_TILES = (
+    *NARROW_TILES,
     Tile(64, 128, (1, 8)),
-    Tile(128, 64, (2, 8)),
-    Tile(128, 80, (2, 7)),
-    Tile(128, 96, (2, 7)),
-    Tile(128, 112, (2, 6)),
-    Tile(128, 128, (2, 6), essential=True),
-    Tile(128, 144, (2, 5)),
-    Tile(128, 160, (2, 5)),
-    Tile(128, 176, (2, 4)),
-    Tile(128, 192, (2, 4)),
-    Tile(128, 208, (2, 4)),
+    *(Tile(128, n, (2, stages)) for n, stages in ((80, 7), (96, 7), (112, 6), (144, 5), (160, 5))),
+    *(Tile(128, n, (2, 4)) for n in (176, 192, 208)),
     Tile(192, 128, (3, 4)),
     Tile(256, 112, (2, 4)),
     Tile(256, 128, (2, 4)),
     Tile(128, 256, (2, 4), fast_accum=True),
 )
+INT8_TILES = (*NARROW_TILES, Tile(128, 192, (2, 4)), Tile(128, 256, (2, 4)))
+BLOCK2D_TILES = (*NARROW_TILES, Tile(192, 128, (3, 4)), Tile(256, 128, (2, 3)), Tile(256, 128, (2, 4), tag="s"))
 
-KERNELS = (
-    ("sm80", "mma", "sm80", "MmaGemm", MMA_TILES),
-    ("sm89", "mma", "sm80", "MmaGemm", MMA_TILES),
-    ("sm90", "split", "sm90_split", "SplitGemm", SPLIT_TILES),
-    ("sm90", "persistent", "sm90_persistent", "PersistentGemm", PERSISTENT_TILES),
-)
+KERNELS = {"mma": ("sm80", "MmaGemm"), "split": ("sm90_split", "SplitGemm")}
+KERNELS["persistent"] = ("sm90_persistent", "PersistentGemm")
+
+
+def group(family: str, schedule: str, unit: str, operands: Sequence[Operands], tiles: Sequence[Tile]) -> Iterator[Row]:
+    header, template = KERNELS[schedule]
+    for each, tile in product(operands, tiles):
+        if each.rare and not tile.essential:
+            continue
+        label = (
+            f"gemm_{each.a}_{each.b}{each.blocks}_{schedule}_{tile.m}x{tile.n}{tile.tag}" + "_fast" * tile.fast_accum
+        )
+        types = [CPP_DTYPES[each.a], CPP_DTYPES[each.b], f"gemm::Blocks::{BLOCKS[each.blocks]}"]
+        config = ", ".join([*types, *map(str, (tile.m, tile.n, tile.depth, int(tile.fast_accum)))])
+        parameters = ", ".join([cpp_family(family), f"gemm::Config<{config}>", *map(str, tile.layout)])
+        yield Row(
+            family, label, f"gemm/{header}.cuh", f"gemm::{template}<{parameters}>", f"gemm_{unit}", tile.essential
+        )
 
 
 def rows() -> Iterator[Row]:
-    for family, schedule, header, template, tiles in KERNELS:
-        for a, b, tile in product(("e4m3", "e5m2"), ("e4m3", "e5m2"), tiles):
-            if "e5m2" in (a, b) and not tile.essential:
-                continue
-            label = f"gemm_{a}_{b}_{schedule}_{tile.m}x{tile.n}" + ("_fast" if tile.fast_accum else "")
-            config = f"gemm::Config<{CPP_DTYPES[a]}, {CPP_DTYPES[b]}, {tile.m}, {tile.n}, {int(tile.fast_accum)}>"
-            parameters = ", ".join([cpp_family(family), config, *map(str, tile.layout)])
-            instance = f"gemm::{template}<{parameters}>"
-            yield Row(family, label, f"gemm/{header}.cuh", instance, f"gemm_{schedule}", tile.essential)
+    yield from group("sm80", "mma", "direct", FP8 + INT8 + BLOCK, MMA_TILES)
+    yield from group("sm80", "mma", "decoding", DECODED, DECODING_MMA_TILES)
+    yield from group("sm89", "mma", "direct", FP8 + BLOCK, MMA_TILES)
+    yield from group("sm90", "split", "split", FP8 + INT8, SPLIT_TILES)
+    yield from group("sm90", "split", "split", BLOCK, [tile for tile in SPLIT_TILES if tile.m <= 64])
+    yield from group("sm90", "split", "decoding", DECODED, DECODING_SPLIT_TILES)
+    yield from group("sm90", "split", "decoding", [each for each in DECODED if each.b == "e2m1"], FP4_SPLIT_TILES)
+    yield from group("sm90", "persistent", "persistent", FP8, FP8_TILES)
+    yield from group("sm90", "persistent", "scaled", INT8, INT8_TILES)
+    yield from group("sm90", "persistent", "scaled", BLOCK, NARROW_TILES)
+    yield from group("sm90", "persistent", "scaled", BLOCK2D, BLOCK2D_TILES)

@@ -8,6 +8,8 @@ CPP_DTYPES = {
     "bf16": "DType::BF16",
     "f16": "DType::F16",
     "f32": "DType::F32",
+    "i8": "DType::I8",
+    "e2m1": "DType::E2M1",
 }
 
 

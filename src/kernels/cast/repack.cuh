@@ -1,4 +1,4 @@
-// Copies an FP8 matrix with any strides into aligned, dense rows, which is the only layout that the GEMM kernels read.
+// Copies a matrix with any strides into aligned, dense rows, which is the only layout that the GEMM kernels read.
 //
 // A square tile passes through shared memory, so that a transposed source is read along its own dense direction.
 #pragma once
@@ -7,13 +7,16 @@
 
 namespace hilt::cast {
 
-struct Repack : Kernel<Family::Sm80, Kind::Repack, DType::E4M3> {
+// D stands for every type of its size.
+template <DType D>
+struct Repack : Kernel<Family::Sm80, Kind::Repack, D> {
+  using T = std::conditional_t<size_of(D) == 1, uint8_t, uint16_t>;
   static constexpr int kMaxThreads = 256;
   static constexpr int kSide = 64;
   static constexpr int kChunksAcross = kSide / kChunk;
 
   static __device__ __forceinline__ void run(const Op::Args& args) {
-    __shared__ uint8_t tile[kSide][kSide + 4];
+    __shared__ T tile[kSide][kSide + 4];
     const int64_t tiles_across = ceil_div(args.in.cols, kSide);
     const int64_t first_row = blockIdx.x / tiles_across * kSide, first_col = blockIdx.x % tiles_across * kSide;
     const bool flip = args.in.row_stride == 1 && args.in.col_stride != 1;
@@ -23,14 +26,14 @@ struct Repack : Kernel<Family::Sm80, Kind::Repack, DType::E4M3> {
 #pragma unroll
     for (int line = threadIdx.x / kChunksAcross; line < kSide; line += kMaxThreads / kChunksAcross) {
       const int64_t row = (flip ? first_col : first_row) + line, col = (flip ? first_row : first_col) + along;
-      const auto chunk = Chunk<uint8_t>::load(source, row, row < source.rows ? col : source.cols);
+      const auto chunk = Chunk<T>::load(source, row, row < source.rows ? col : source.cols);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) (flip ? tile[along + i][line] : tile[line][along + i]) = chunk[i];
     }
     __syncthreads();
 #pragma unroll
     for (int line = threadIdx.x / kChunksAcross; line < kSide; line += kMaxThreads / kChunksAcross) {
-      Chunk<uint8_t> chunk;
+      Chunk<T> chunk;
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) chunk[i] = tile[line][along + i];
       if (first_row + line < args.out.rows) chunk.store(args.out, first_row + line, first_col + along);

@@ -33,6 +33,16 @@ struct Halves {
   static __device__ __forceinline__ uint32_t times(uint32_t a, uint32_t b) { return fma(a, b, kSigns); }
   static __device__ __forceinline__ uint32_t minus(uint32_t a, uint32_t b) { return fma(b, power_of_two(0) | kSigns, a); }
 
+  static __device__ __forceinline__ uint32_t repeat(uint32_t pair, bool high) {
+    uint32_t result;
+    if (high) {
+      asm("{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}" : "=r"(result) : "r"(pair));
+    } else {
+      asm("{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}" : "=r"(result) : "r"(pair));
+    }
+    return result;
+  }
+
   // Two E2M1 codes, with their bits placed so that they read as their values times 2^-kFp4Shift.
   static constexpr int kFp4Shift = kBias - 1;
   static __device__ __forceinline__ uint32_t place_fp4(uint32_t byte) {
@@ -74,7 +84,8 @@ class RowDecoder {
   static constexpr Blocks kBlocks = Config::kBlocks;
   static constexpr bool kFp4 = kB == DType::E2M1;
   static constexpr int kWords = scale_words(kBlocks, Depth) - has_byte_scales(kBlocks);
-  static constexpr int kNvShift = 8;  // Keeps an E4M3 scale times 2^kFp4Shift finite.
+  // Keeps an E4M3 scale times 2^kFp4Shift finite. Widening without an instruction for it divides by just as much.
+  static constexpr int kNvShift = 8;
   using H = Halves<kA>;
   using Fp8Type = Fp8Pairs<is_fp8(kB) ? kB : DType::E4M3>;
 
@@ -159,18 +170,15 @@ class RowDecoder {
 
   __device__ __forceinline__ uint32_t fp4_multiplier(int k) const {
     if constexpr (kBlocks == Blocks::Mx) {
-      return (scale_bytes(k) << H::kMantissaBits) + (H::kBias + H::kFp4Shift - 127) * (H::kBoth << H::kMantissaBits);
+      return (scale_bytes(k) << H::kMantissaBits) + (H::power_of_two(H::kFp4Shift) - (127 * H::kBoth << H::kMantissaBits));
     } else {
+      // The compiler converts each word once, two scales at a time, and multiplications can pick either half.
       const int block = k / block_length(kBlocks);
-      uint32_t scale[2] = {__byte_perm(scales_[block / 4], 0, 0x4400 + block % 4 * 0x11), 0};
-      Fp8Type::widen(scale);
-      if constexpr (!H::kBf16) {
-        return H::times(scale[0], H::power_of_two(H::kFp4Shift - kNvShift + (Fp8Type::kConverts ? 0 : 8)));
-      } else {
-        const float value = __low2float(reinterpret_cast<const __half2&>(scale[0])) * (0x1p118f * Fp8Type::kFactor);
-        static_assert(H::kFp4Shift - kNvShift == 118);
-        return make_pair<Float<kA>>(value, value);
-      }
+      uint32_t pairs[2] = {scales_[block / 4] & 0xffff, scales_[block / 4] >> 16};
+      Fp8Type::widen(pairs);
+      uint32_t pair = pairs[block / 2 % 2];
+      if constexpr (H::kBf16) pair = scaled(pair, 1, 1);
+      return H::repeat(H::times(pair, H::power_of_two(H::kFp4Shift - (Fp8Type::kConverts ? kNvShift : 0))), block % 2);
     }
   }
 

@@ -74,7 +74,7 @@ template <int N>
 __device__ __forceinline__ void activate(float (&values)[N], Activation activation) {
   const auto apply = [&](auto function) {
 #pragma unroll
-    for (float& value : values) value = function(value);
+    for (int i = 0; i < N; ++i) values[i] = function(values[i]);
   };
   if (activation == Activation::Relu) apply(Relu{});
   if (activation == Activation::Gelu) apply(Gelu{});

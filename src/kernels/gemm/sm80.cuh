@@ -94,7 +94,7 @@ struct MmaGemm {
     };
 #pragma unroll 1
     for (int step = 0; step < kStages - 1; ++step) load_step(step);
-    shared.factors.template load<kMaxThreads>(tile, threadIdx.x, Warp::factor());
+    shared.factors.template load<kMaxThreads>(tile, threadIdx.x);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       cute::cp_async_wait<kStages - 2>();
@@ -125,6 +125,8 @@ struct MmaGemm {
         values[0] += part[row][pair].x;
         values[1] += part[row][pair].y;
       }
+      values[0] *= Warp::factor();
+      values[1] *= Warp::factor();
       shared.factors.apply(values, row, 2 * pair);
       if (args.gated()) values[0] = swiglu(values[0], values[1]);
       activate(values, epilogue.activation);

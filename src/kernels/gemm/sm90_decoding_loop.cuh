@@ -37,12 +37,12 @@ class DecodingLoop {
   template <class Release>
   __device__ __forceinline__ void multiply(Sums& sums, int steps, Release release) {
 #pragma unroll
-    for (float& sum : sums[0]) sum = 0;
+    for (int i = 0; i < kWidth / 2; ++i) sums[0][i] = 0;
     pin(sums[0]);
     uint32_t fragments[2][kChunk / 16][4];
     int previous = -1;
 #pragma unroll 1
-    for (int left = steps; left > 0; --left, ++step_) {
+    do {
       ring_.wait_until_full();
       const int at = ring_.index * memory_.bytes + Decoder::start(row_, 0);
       Decoder rows[2];
@@ -62,7 +62,8 @@ class DecodingLoop {
       previous = ring_.index;
       ring_.advance();
       tokens_ += ring_.last_move() * (memory_.bytes >> 4);
-    }
+      ++step_;
+    } while (--steps > 0);
     cute::warpgroup_wait<0>();
     pin(sums[0]);
     release(previous);
@@ -87,7 +88,7 @@ class DecodingLoop {
 
   __device__ __forceinline__ void issue(float (&sums)[kWidth / 2], Chunk& chunk, int first) const {
 #pragma unroll
-    for (auto& fragment : chunk) pin(fragment);
+    for (int j = 0; j < kChunk / 16; ++j) pin(chunk[j]);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int j = 0; j < kChunk / 16; ++j) {

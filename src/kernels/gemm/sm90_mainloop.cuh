@@ -51,10 +51,7 @@ class Mainloop {
       at_end(sums, steps, release);
     } else {
 #pragma unroll
-      for (Part& part : sums) {
-#pragma unroll
-        for (float& sum : part) sum = 0;
-      }
+      for (int i = 0; i < Parts * Width / 2; ++i) sums[i / (Width / 2)][i % (Width / 2)] = 0;
       if constexpr (Mode == Promotion::Overlapped) steps = overlapped(sums, steps, release);
       in_turn(sums, steps, release);
     }
@@ -112,16 +109,17 @@ class Mainloop {
   __device__ __forceinline__ void at_end(Sums& sums, int steps, Release release) {
     static_assert(Parts == 1 && Scales == Blocks::None);
     Partial total = {};
+    pin(total);
     int previous = -1;
 #pragma unroll 1
-    for (int left = steps; left > 0; --left) {
+    do {
       ring_.wait_until_full();
       issue(total, 0, true);
       cute::warpgroup_wait<1>();
       if (previous >= 0) release(previous);
       previous = ring_.index;
       advance();
-    }
+    } while (--steps > 0);
     cute::warpgroup_wait<0>();
     pin(total);
     release(previous);
@@ -161,7 +159,6 @@ class Mainloop {
   }
 
   __device__ __forceinline__ void issue(Partial& d, int part, bool accumulate) const {
-    if (accumulate) pin(d);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int k = 0; k < kLineBytes; k += 32) {

@@ -83,7 +83,7 @@ __device__ __forceinline__ uint32_t wgmma_address(const uint8_t* tile) {
 template <class T, int N>
 __device__ __forceinline__ void pin(T (&registers)[N]) {
 #pragma unroll
-  for (T& value : registers) cute::warpgroup_fence_operand(value);
+  for (int i = 0; i < N; ++i) cute::warpgroup_fence_operand(registers[i]);
 }
 
 template <DType D>

@@ -53,31 +53,37 @@ class SplitSums {
   }
 
   // Rows before `first_own_row` belong to the tile above, and the tile has `cols` output columns.
-  __device__ __forceinline__ void finish(Sums& sums, const Tile<1>& tile, int first_own_row, int cols,
+  __device__ __forceinline__ void finish(const Sums& sums, const Tile<1>& tile, int first_own_row, int cols,
                                          const Factors<TileM, TileN>& factors) const {
+    constexpr int kTokens = TileM % 32 == 0 ? 32 : 16;  // At a time, which bounds the registers in use.
     const Op::Args& args = tile.args;
-    const int lane = threadIdx.x % 32, row = lane % 4 * 2, col = threadIdx.x / 32 * 16 + lane / 4;
+    const int lane = threadIdx.x % 32, col = threadIdx.x / 32 * 16 + lane / 4;
     const float2 columns[] = {factors.columns[col], factors.columns[col + 8]};
-#pragma unroll
-    for (int i = 0; i < TileM / 2; ++i) {
-      sums[i] = gemm::finish(sums[i], factors.rows[row + Place::down(i)], columns[i / 2 % 2]);
-    }
-    if (args.gated()) {
-#pragma unroll
-      for (float& sum : sums) sum = swiglu(sum, __shfl_down_sync(~0u, sum, 4));
-    }
-    activate(sums, args.epilogue.activation);
-
     const int first = max(first_own_row - tile.first_row, 8 * rank_ * each_);
     const int last = min(args.m - tile.first_row, 8 * (rank_ + 1) * each_);
-    const Place place{.row = tile.first_row + row,
-                      .col = tile.first_col + outputs_of(args, col),
-                      .first_down = first - row,
-                      .downs = max(0, last - first),
-                      .second_across = outputs_of(args, 8),
-                      .acrosses = tile.is_up(col) ? 0 : cols - outputs_of(args, col)};
-    if (args.epilogue.residual) add_residual<1>(sums, args.epilogue, place);
-    store<1>(sums, args.epilogue, place);
+#pragma unroll
+    for (int token = 0; token < TileM; token += kTokens) {
+      if (token + kTokens <= first || token >= last) continue;
+      const int row = token + lane % 4 * 2;
+      float values[kTokens / 2];
+#pragma unroll
+      for (int i = 0; i < kTokens / 2; ++i) {
+        values[i] = gemm::finish(sums[token / 2 + i], factors.rows[row + Place::down(i)], columns[i / 2 % 2]);
+      }
+      if (args.gated()) {
+#pragma unroll
+        for (int i = 0; i < kTokens / 2; ++i) values[i] = swiglu(values[i], __shfl_down_sync(~0u, values[i], 4));
+      }
+      activate(values, args.epilogue.activation);
+      const Place place{.row = tile.first_row + row,
+                        .col = tile.first_col + outputs_of(args, col),
+                        .first_down = first - row,
+                        .downs = max(0, last - first),
+                        .second_across = outputs_of(args, 8),
+                        .acrosses = tile.is_up(col) ? 0 : cols - outputs_of(args, col)};
+      if (args.epilogue.residual) add_residual<1>(values, args.epilogue, place);
+      store<1>(values, args.epilogue, place);
+    }
   }
 
  private:

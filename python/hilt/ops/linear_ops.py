@@ -1,0 +1,109 @@
+"""The two ops behind hilt.linear: one for float input, and one for input that is already quantized.
+
+A QuantizedTensor crosses as five arguments: data, scale, format, tensor scale and padding.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _checks as check
+from .. import reference
+from ..formats import FORMAT_IDS, FORMATS, QuantizedTensor, check_parts, unchecked
+from ..reference.gemm import ACTIVATIONS
+from .library import define
+
+ACTIVATION_NAMES = tuple(ACTIVATIONS)
+UNQUANTIZED = -1  # The input format that leaves x as it is.
+Parts = tuple[Tensor, Tensor, int, Tensor | None, int]
+
+
+def parts_of(q: QuantizedTensor) -> Parts:
+    return q.data, q.raw_scale, FORMAT_IDS[q.format], q.tensor_scale, q.padding
+
+
+def joined(data: Tensor, scale: Tensor, format_id: int, tensor_scale: Tensor | None, padding: int) -> QuantizedTensor:
+    return unchecked(data, scale, FORMATS[format_id], tensor_scale, padding)
+
+
+def checked(name: str, parts: tuple[Any, ...]) -> QuantizedTensor:
+    check.choice(f"{name}'s format", parts[2], range(len(FORMATS)))
+    q = joined(*parts)
+    check_parts(name, q.data, q.raw_scale, q.format, q.tensor_scale, q.padding)
+    return q
+
+
+def check_bias(bias: Tensor | None, n: int) -> None:
+    if bias is not None:
+        check.tensor("bias", bias, check.FLOATS)
+        check.shape("bias", bias, bias.shape == (n,), "[N], one value for each column of the product")
+
+
+def output_shape(x: Tensor, weight: Tensor, activation: str | None) -> tuple[int, ...]:
+    return (*x.shape[:-1], weight.shape[0] // 2 if activation == "swiglu" else weight.shape[0])
+
+
+def check_layer(
+    x: Tensor | QuantizedTensor,
+    weight: QuantizedTensor,
+    bias: Tensor | None,
+    activation: str | None,
+    residual: Tensor | None,
+    out_dtype: torch.dtype,
+) -> None:
+    check.shape("weight", weight, len(weight.shape) == 2, "[N, K]")
+    n, k = weight.shape
+    if len(x.shape) == 0 or x.shape[-1] != k:
+        check.shape("x", x, False, f"[..., K] with weight's K = {k}")
+    check.shape("weight", weight, activation != "swiglu" or n % 2 == 0, "[N, K] with an even N for swiglu")
+    check_bias(bias, n)
+    check.dtype("out_dtype", out_dtype, check.FLOATS)
+    values = x if isinstance(x, Tensor) else x.data
+    if residual is not None:
+        check.tensor("residual", residual, check.FLOATS)
+        if residual.shape != (wanted := output_shape(values, weight.data, activation)):
+            check.shape("residual", residual, False, f"{list(wanted)}, like the output")
+    check.same_device(x=values, weight=weight.data, bias=bias, residual=residual)
+
+
+def _layer(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """From the last nine arguments of either op to those of the reference."""
+    bias, activation_id, residual, out_dtype = args[-4:]
+    check.choice("activation", activation_id, range(len(ACTIVATION_NAMES)))
+    return checked("weight", args[-9:-4]), bias, ACTIVATION_NAMES[activation_id], residual, out_dtype
+
+
+def check_linear(x: Tensor, format_id: int, *layer: Any) -> None:
+    check.choice("input_format", format_id, range(UNQUANTIZED, len(FORMATS)))
+    check.tensor("x", x, check.FLOATS)
+    check_layer(x, *_layer(layer))
+
+
+def check_quantized_linear(*args: Any) -> None:
+    x = checked("x", args[:5])
+    check.shape("x", x, x.format != "fp8_block2d" or len(x.shape) == 2, "[M, K] for fp8_block2d")
+    check_layer(x, *_layer(args))
+
+
+def _empty_output(x: Tensor, *args: Any) -> Tensor:
+    return x.new_empty(output_shape(x, args[-9], ACTIVATION_NAMES[args[-3]]), dtype=args[-1])
+
+
+_LAYER = (
+    "Tensor weight, Tensor scale, int format, Tensor? tensor_scale, int padding, "
+    "Tensor? bias, int activation, Tensor? residual, ScalarType out_dtype"
+)
+linear_op = define(
+    f"linear(Tensor x, int input_format, {_LAYER}) -> Tensor",
+    check=check_linear,
+    cpu=lambda x, index, *layer: reference.linear(x, None if index == UNQUANTIZED else FORMATS[index], *_layer(layer)),
+    fake=_empty_output,
+)
+quantized_linear_op = define(
+    f"quantized_linear(Tensor x, Tensor x_scale, int x_format, Tensor? x_tensor_scale, int x_padding, "
+    f"{_LAYER}) -> Tensor",
+    check=check_quantized_linear,
+    cpu=lambda *args: reference.linear(joined(*args[:5]), None, *_layer(args)),
+    fake=_empty_output,
+)

@@ -1,0 +1,95 @@
+#include "runtime/gemm_operand.hpp"
+
+#include <algorithm>
+
+#include "hilt/quantize.hpp"
+#include "runtime/cast.hpp"
+#include "runtime/tensor.hpp"
+
+namespace hilt::gemm {
+namespace {
+
+Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
+  matrix.data = offset(matrix.data, matrix.dtype, first * matrix.row_stride);
+  matrix.rows = count;
+  return matrix;
+}
+
+void repack(const Context& context, const Matrix& from, const Matrix& to) {
+  run_cast(context, cast::Kind::Repack, size_of(from.dtype) == 1 ? DType::E4M3 : DType::BF16, {from, to});
+}
+
+bool has_blocks(Format format) { return traits_of(format).block_cols != FormatTraits::kAll; }
+
+}  // namespace
+
+QuantizedMatrix with_dense_byte_scales(const Context& context, QuantizedMatrix matrix) {
+  const Matrix scale = matrix.scale;
+  if (scale.dtype == DType::F32 || scale.col_stride == 1 || scale.empty()) return matrix;
+  matrix.scale = {context.workspace.take(scale.rows * scale.cols), scale.dtype, scale.rows, scale.cols, scale.cols};
+  repack(context, scale, matrix.scale);
+  return matrix;
+}
+
+Scales scales_of(const QuantizedMatrix& matrix) {
+  const Matrix& scale = matrix.scale;
+  if (!has_blocks(matrix.format)) {
+    return {.outer = static_cast<const float*>(scale.data), .outer_stride = scale.rows == 1 ? 0 : scale.row_stride};
+  }
+  const Blocks blocks = scale.dtype == DType::F32 ? Blocks::Fp32 : scale.dtype == DType::E8M0 ? Blocks::Mx : Blocks::Nv;
+  const int size = size_of(scale.dtype), row_shift = matrix.format == Format::Fp8Block2d ? 7 : 0;
+  const BlockScales inner{static_cast<uint8_t*>(scale.data), size * scale.row_stride, size * scale.col_stride, row_shift};
+  return {blocks, inner, matrix.tensor_scale};
+}
+
+Scales as_fp32_blocks(const Scales& scales) {
+  if (scales.blocks == Blocks::Fp32) return scales;
+  return {Blocks::Fp32, {reinterpret_cast<const uint8_t*>(scales.outer), 4 * scales.outer_stride, 0, 0}};
+}
+
+Panels::Panels(const Context& context, const Matrix& matrix, int64_t most_bytes, bool gated)
+    : context_(context), matrix_(matrix), halves_(gated ? 2 : 1), stride_(round_up(matrix.cols * size_of(matrix.dtype), kAlignment)) {
+  const int size = size_of(matrix.dtype);
+  if (matrix_.rows == 1) matrix_.row_stride = stride_ / size;
+  const bool readable = matrix_.col_stride == 1 && matrix_.row_stride >= matrix_.cols &&
+                        rows_aligned(matrix_.data, matrix_.row_stride * size, kAlignment);
+  if (!readable) allocate(most_bytes);
+}
+
+Panels::Panels(const Context& context, const QuantizedMatrix& matrix, int64_t most_bytes)
+    : context_(context), matrix_{nullptr, DType::BF16, matrix.values.rows, matrix.cols}, encoded_(matrix), stride_(round_up(2 * matrix.cols, kAlignment)) {
+  encoded_->tensor_scale = nullptr;
+  if (!has_blocks(matrix.format)) encoded_->scale.data = nullptr;
+  allocate(most_bytes);
+}
+
+void Panels::allocate(int64_t most_bytes) {
+  if (matrix_.empty()) return;
+  // Whole tiles, and whole blocks of rows that share a scale.
+  rows_ = std::max<int64_t>(most_bytes / halves_ / stride_ / 256 * 256, 128);
+  buffer_ = static_cast<uint8_t*>(context_.workspace.take(std::min(halves_ * rows_, matrix_.rows) * stride_));
+}
+
+void Panels::fill(int64_t first, const Matrix& target) const {
+  if (!encoded_) return repack(context_, rows_of(matrix_, first, target.rows), target);
+  QuantizedMatrix part = *encoded_;
+  const FormatTraits traits = traits_of(part.format);
+  part.values = rows_of(part.values, first, target.rows);
+  part.scale = rows_of(part.scale, part.scale.data ? first / traits.block_rows : 0, traits.scale_rows(target.rows));
+  dequantize(context_, part, target);
+}
+
+Operand Panels::at(int64_t first) {
+  const int64_t size = size_of(matrix_.dtype), half = matrix_.rows / halves_, count = rows_from(first);
+  if (!buffer_) {
+    const int64_t stride = matrix_.row_stride * size;
+    return {static_cast<uint8_t*>(matrix_.data) + first * stride, stride, half * stride, {}};
+  }
+  for (int i = 0; i < halves_ && first != buffered_; ++i) {
+    fill(first + i * half, {buffer_ + i * count * stride_, matrix_.dtype, count, matrix_.cols, stride_ / size});
+  }
+  buffered_ = first;
+  return {buffer_, stride_, count * stride_, {}};
+}
+
+}  // namespace hilt::gemm

@@ -1,0 +1,60 @@
+// Presents one operand of a product as the kernels need it: aligned, dense rows and its scales.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "kernels/gemm/op.hpp"
+
+namespace hilt::gemm {
+
+constexpr int kAlignment = 16;
+constexpr int64_t kMaxExtent = int64_t{1} << 30;  // Of one launch, which leaves 32-bit coordinates room for a tile.
+
+// An operand's scales, as those that the loop over K applies and those that wait for the epilogue.
+struct Scales {
+  Blocks blocks = Blocks::None;
+  BlockScales inner{};
+  const float* outer = nullptr;
+  int64_t outer_stride = 0;
+};
+
+Scales scales_of(const QuantizedMatrix& matrix);
+
+// Copies byte scales that are not dense along K into the workspace.
+QuantizedMatrix with_dense_byte_scales(const Context& context, QuantizedMatrix matrix);
+
+// Moves tensor or row scales into the loop, to meet the other operand's fp32 block scales.
+Scales as_fp32_blocks(const Scales& scales);
+
+// An operand as runs of rows. One that a kernel cannot read is copied or decoded, a run at a time, into one buffer.
+class Panels {
+ public:
+  // With `gated`, a run holds some gate rows and their up rows.
+  Panels(const Context& context, const Matrix& matrix, int64_t most_bytes, bool gated = false);
+
+  // Decodes to bf16, applying the block scales but not the others.
+  Panels(const Context& context, const QuantizedMatrix& matrix, int64_t most_bytes);
+
+  DType dtype() const { return matrix_.dtype; }
+  bool is_buffered() const { return buffer_; }
+  int64_t rows() const { return rows_; }
+  int rows_from(int64_t first) const { return std::min(rows_, matrix_.rows / halves_ - first); }
+
+  Operand at(int64_t first);
+
+ private:
+  void allocate(int64_t most_bytes);
+  void fill(int64_t first, const Matrix& target) const;
+
+  const Context& context_;
+  Matrix matrix_;
+  std::optional<QuantizedMatrix> encoded_;
+  int halves_ = 1;
+  int64_t stride_;  // Of the buffer, in bytes.
+  int64_t rows_ = kMaxExtent;
+  uint8_t* buffer_ = nullptr;
+  int64_t buffered_ = -1;
+};
+
+}  // namespace hilt::gemm

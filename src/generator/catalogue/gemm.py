@@ -28,11 +28,11 @@ class Tile:
     tag: str = ""
 
 
-FP8 = [Operands(a, b, rare="e5m2" in (a, b)) for a, b in product(("e4m3", "e5m2"), repeat=2)]
+FP8 = [Operands(a, b, rare="e5m2" in (a, b)) for a, b in product(("e4m3",), repeat=2)]  # EXPERIMENT
 INT8 = [Operands("i8", "i8")]
 BLOCK = [Operands("e4m3", "e4m3", "block")]
 BLOCK2D = [Operands("e4m3", "e4m3", "block2d")]
-WEIGHTS = [("e4m3", ""), ("e5m2", ""), ("i8", ""), ("e4m3", "block"), ("e4m3", "mx"), ("e5m2", "mx")]
+WEIGHTS = [("i8", ""), ("e4m3", "mx")]  # EXPERIMENT
 WEIGHTS += [("e2m1", "mx"), ("e2m1", "nv")]
 DECODED = [Operands(a, b, blocks, rare=b == "e5m2") for a in ("bf16", "f16") for b, blocks in WEIGHTS]
 
@@ -40,12 +40,17 @@ DECODED = [Operands(a, b, blocks, rare=b == "e5m2") for a in ("bf16", "f16") for
 MMA_TILES = (
     Tile(16, 16, (1, 1, 8), 1024),
     Tile(16, 32, (1, 2, 4), 512, essential=True),
+    Tile(16, 32, (1, 1, 4), 512, tag="a"),
+    Tile(16, 64, (1, 2, 4), 512),
     Tile(64, 32, (2, 2, 2), 256),
     Tile(64, 64, (2, 2, 1)),
     Tile(128, 128, (2, 4, 1), essential=True),
 )
 DECODING_MMA_TILES = (
-    Tile(16, 16, (1, 2, 4), 512),
+    Tile(16, 16, (1, 1, 8), 1024),
+    Tile(16, 32, (1, 2, 4), 512, tag="a"),
+    Tile(16, 32, (1, 1, 4), 512, tag="b"),
+    Tile(16, 64, (1, 4, 2), 256),
     Tile(16, 32, (1, 4, 4), 512, essential=True),
     Tile(64, 32, (1, 4, 2), 256),
     Tile(128, 128, (2, 4, 1), 64, essential=True),
@@ -61,19 +66,16 @@ DECODING_SPLIT_TILES = (
     Tile(128, 128, depth=64),
     Tile(256, 128, depth=64, essential=True),
 )
-FP4_SPLIT_TILES = (
-    Tile(16, 64, depth=256, tag="d"),
-    Tile(16, 128, depth=256, tag="d"),
-    Tile(8, 128, depth=256, tag="d"),
-)
+FP4_SPLIT_TILES = (Tile(16, 64, depth=256, tag="d"), Tile(16, 128, depth=256, tag="d"))
 
 # layout: consumer warpgroups, pipeline stages.
 NARROW_TILES = (Tile(64, 64, (1, 12)), Tile(128, 64, (2, 8)), Tile(128, 128, (2, 5), essential=True))
 FP8_TILES = (
     *NARROW_TILES,
     Tile(64, 128, (1, 8)),
-    *(Tile(128, n, (2, stages)) for n, stages in ((80, 7), (96, 7), (112, 6), (144, 5), (160, 5))),
-    *(Tile(128, n, (2, 4)) for n in (176, 192, 208)),
+    Tile(128, 144, (2, 5)),  # EXPERIMENT
+    # EXPERIMENT *(Tile(128, n, (2, stages)) for n, stages in ((80, 7), (96, 7), (112, 6), (144, 5), (160, 5))),
+    # EXPERIMENT *(Tile(128, n, (2, 4)) for n in (176, 192, 208)),
     Tile(192, 128, (3, 4)),
     Tile(256, 112, (2, 4)),
     Tile(256, 128, (2, 4)),
@@ -105,12 +107,12 @@ def group(family: str, schedule: str, unit: str, operands: Sequence[Operands], t
 def rows() -> Iterator[Row]:
     yield from group("sm80", "mma", "direct", FP8 + INT8 + BLOCK, MMA_TILES)
     yield from group("sm80", "mma", "decoding", DECODED, DECODING_MMA_TILES)
-    yield from group("sm89", "mma", "direct", FP8 + BLOCK, MMA_TILES)
+    # EXPERIMENT yield from group("sm89", "mma", "direct", FP8 + BLOCK, MMA_TILES)
     yield from group("sm90", "split", "split", FP8 + INT8, SPLIT_TILES)
     yield from group("sm90", "split", "split", BLOCK, [tile for tile in SPLIT_TILES if tile.m <= 64])
     yield from group("sm90", "split", "decoding", DECODED, DECODING_SPLIT_TILES)
     yield from group("sm90", "split", "decoding", [each for each in DECODED if each.b == "e2m1"], FP4_SPLIT_TILES)
     yield from group("sm90", "persistent", "persistent", FP8, FP8_TILES)
-    yield from group("sm90", "persistent", "scaled", INT8, INT8_TILES)
+    # EXPERIMENT yield from group("sm90", "persistent", "scaled", INT8, INT8_TILES)
     yield from group("sm90", "persistent", "scaled", BLOCK, NARROW_TILES)
     yield from group("sm90", "persistent", "scaled", BLOCK2D, BLOCK2D_TILES)

@@ -52,8 +52,8 @@ struct Halves {
 
   // Two int8 values: their low seven bits above a power of two, less that power and their sign bits.
   static __device__ __forceinline__ uint32_t from_int8(uint32_t bytes) {
-    const uint32_t spread = __byte_perm(bytes, 0, 0x4140);
-    return minus((spread & 0x007f007f) | power_of_two(kMantissaBits), (spread & 0x00800080) | power_of_two(kMantissaBits));
+    const uint32_t spread = __byte_perm(bytes, power_of_two(kMantissaBits), 0x5150);
+    return minus(spread & 0xff7fff7f, spread & 0xff80ff80);
   }
 };
 
@@ -133,7 +133,12 @@ class RowDecoder {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int byte = row_bytes(kB, k + 8 * i);
+      if constexpr (kFp4 && !H::kBf16) {
+        const uint4 unit = *reinterpret_cast<const uint4*>(tile + ((at & -16) ^ (byte & -16)));
+        pairs[i] = __byte_perm(byte % 16 == 0 ? unit.x : byte % 16 == 4 ? unit.y : byte % 16 == 8 ? unit.z : unit.w, 0, 0x4440 | (at & 3));
+      } else {
       pairs[i] = *reinterpret_cast<const Bits*>(tile + (at ^ (byte & -16)) + byte % 16);
+      }
     }
     if constexpr (is_fp8(kB)) Fp8Type::widen(pairs);
 #pragma unroll

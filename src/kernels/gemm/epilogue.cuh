@@ -76,28 +76,28 @@ __device__ __forceinline__ void activate(float (&values)[N], Activation activati
 #pragma unroll
     for (int i = 0; i < N; ++i) values[i] = function(values[i]);
   };
-  if (activation == Activation::Relu) apply(Relu{});
-  if (activation == Activation::Gelu) apply(Gelu{});
-  if (activation == Activation::Silu) apply(Silu{});
+  if (activation != Activation::None) [[unlikely]] {
+    if (activation == Activation::Relu) apply(Relu{});
+    if (activation == Activation::Gelu) apply(Gelu{});
+    if (activation == Activation::Silu) apply(Silu{});
+  }
 }
 
 // Here and in store, a Run of 2 moves values i and i + 1 together, and needs Epilogue::in_pairs.
-template <int Run, int N, class Place>
+template <int Run, class T, int N, class Place>
 __device__ __forceinline__ void add_residual(float (&values)[N], const Epilogue& epilogue, const Place& place) {
-  with_float_type(epilogue.residual_dtype, [&]<class T>(T) {
-    struct alignas(Run * sizeof(T)) Elements {
-      T at[Run];
-    };
-    const int64_t down = epilogue.residual_row_stride, across = Run == 1 ? epilogue.residual_col_stride : 1;
-    const T* origin = static_cast<const T*>(epilogue.residual) + place.row * down + place.col * across;
+  struct alignas(Run * sizeof(T)) Elements {
+    T at[Run];
+  };
+  const int64_t down = epilogue.residual_row_stride, across = Run == 1 ? epilogue.residual_col_stride : 1;
+  const T* origin = static_cast<const T*>(epilogue.residual) + place.row * down + place.col * across;
 #pragma unroll
-    for (int i = 0; i < N; i += Run) {
-      Elements run{};
-      if (place.has(i)) run = *reinterpret_cast<const Elements*>(origin + place.down(i) * down + place.across(i) * across);
+  for (int i = 0; i < N; i += Run) {
+    Elements run{};
+    if (place.has(i)) run = *reinterpret_cast<const Elements*>(origin + place.down(i) * down + place.across(i) * across);
 #pragma unroll
-      for (int e = 0; e < Run; ++e) values[i + e] += static_cast<float>(run.at[e]);
-    }
-  });
+    for (int e = 0; e < Run; ++e) values[i + e] += static_cast<float>(run.at[e]);
+  }
 }
 
 template <int Run, int N, class Place>
@@ -117,13 +117,27 @@ __device__ __forceinline__ void store(const float (&values)[N], const Epilogue& 
   });
 }
 
-// Calls body with the longest Run that the epilogue allows, as a std::integral_constant.
-template <class Body>
-__device__ __forceinline__ void with_run(bool in_pairs, Body body) {
+// The steps after scales, bias and SwiGLU, for any dtypes and strides. Kernels call this from a real loop, since a copy
+// of it for all of a thread's values would not stay in the instruction cache.
+template <int N, class Place>
+__device__ __forceinline__ void complete(float (&values)[N], const Epilogue& epilogue, const Place& place, bool in_pairs) {
+  activate(values, epilogue.activation);
+  if (epilogue.residual) {
+    with_float_type(epilogue.residual_dtype, [&]<class T>(T) { add_residual<1, T>(values, epilogue, place); });
+  }
   if (in_pairs) {
-    body(std::integral_constant<int, 2>{});
+    store<2>(values, epilogue, place);
   } else {
-    body(std::integral_constant<int, 1>{});
+    store<1>(values, epilogue, place);
+  }
+}
+
+// Copies the index-th run of N values, by selection, because registers cannot be indexed.
+template <int N, int All>
+__device__ __forceinline__ void take_run(float (&run)[N], const float (&values)[All], int index) {
+#pragma unroll
+  for (int i = 0; i < All; ++i) {
+    if (i < N || i / N == index) run[i % N] = values[i];
   }
 }
 

@@ -129,10 +129,8 @@ struct MmaGemm {
       values[1] *= Warp::factor();
       shared.factors.apply(values, row, 2 * pair);
       if (args.gated()) values[0] = swiglu(values[0], values[1]);
-      activate(values, epilogue.activation);
       const Place place{tile.first_row + row, col, min(outputs_of(args, 2), args.n - col)};
-      if (epilogue.residual) add_residual<1>(values, epilogue, place);
-      with_run(epilogue.in_pairs && !args.gated(), [&](auto run) { store<run>(values, epilogue, place); });
+      complete(values, epilogue, place, epilogue.in_pairs && !args.gated());
     }
   }
 

@@ -74,6 +74,8 @@ class Mainloop {
           advance();
           arrived = ring_.full[ring_.index].test_wait(ring_.phase);
         }
+        // Waiting again costs nothing, and keeps ptxas from stalling on the scales between the product's instructions.
+        if (Scales != Blocks::None && part < Parts - 1) ring_.wait_until_full();
         promote<0>(sums[part], partial, stage, part, release);
       }
     }
@@ -89,6 +91,7 @@ class Mainloop {
       const int stage = ring_.index;
       ring_.wait_until_full();
       issue(partial, 0, false);
+      if (Scales != Blocks::None) ring_.wait_until_full();  // As in in_turn.
       advance();
       return stage;
     };

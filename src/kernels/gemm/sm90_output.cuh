@@ -1,7 +1,7 @@
 // The end of a Persistent kernel's tile, for 16 rows that one warp holds.
 //
-// 16-bit output goes through shared memory to TMA, which writes it during the next tile. fp32 and unaligned output goes
-// straight from registers.
+// 16-bit output goes through shared memory to TMA, which writes it during the next tile. Any other output, and one with a
+// residual unlike it, goes straight from registers.
 #pragma once
 
 #include "kernels/gemm/sm90_pipeline.cuh"
@@ -26,38 +26,48 @@ struct WarpOutput {
     __device__ bool has(int i) const { return down(i) < downs && across(i) < acrosses; }
   };
 
-  static __device__ __forceinline__ Place place_of(const Tile& tile, int warp_row) {
-    const int row = tile.first_row + warp_row + threadIdx.x % 32 / 4, col = threadIdx.x % 4 * 2;
+  // Of the values from the tile's column `first` on.
+  static __device__ __forceinline__ Place place_of(const Tile& tile, int warp_row, int first = 0) {
+    const int row = tile.first_row + warp_row + threadIdx.x % 32 / 4, col = first + threadIdx.x % 4 * 2;
     return {row, tile.first_col + col, tile.args.m - row, min(outputs_of(tile.args, TileN), tile.args.n - tile.first_col) - col};
   }
 
-  static __device__ __forceinline__ void finish(Values& values, const Tile& tile, int warp_row,
+  static bool suits_tma(const Op::Args& args) {
+    const Epilogue& epilogue = args.epilogue;
+    if (epilogue.residual && (!epilogue.in_pairs || epilogue.residual_dtype != epilogue.out_dtype)) return false;
+    return size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) && args.n % 8 == 0;
+  }
+
+  static __device__ __forceinline__ void scale_and_gate(Values& values, const Tile& tile, int warp_row,
                                                 const Factors<TileM, TileN>& factors) {
-    const Epilogue& epilogue = tile.args.epilogue;
 #pragma unroll
     for (int i = 0; i < TileN / 2; i += 2) {
       factors.apply(values + i, warp_row + threadIdx.x % 32 / 4 + Place::down(i), threadIdx.x % 4 * 2 + Place::across(i));
     }
-    if (can_gate(TileN) && tile.args.gated()) {
+    if (can_gate(TileN) && tile.args.gated()) [[unlikely]] {
 #pragma unroll
       for (int i = 0; i < TileN / 4; ++i) values[i] = swiglu(values[i], values[i + TileN / 4]);
-    }
-    activate(values, epilogue.activation);
-    if (epilogue.residual) {
-      with_run(epilogue.in_pairs, [&](auto run) { add_residual<run>(values, epilogue, place_of(tile, warp_row)); });
     }
   }
 
   static __device__ __forceinline__ void store_directly(const Values& values, const Tile& tile, int warp_row) {
-    const Epilogue& epilogue = tile.args.epilogue;
-    with_run(epilogue.in_pairs, [&](auto run) { store<run>(values, epilogue, place_of(tile, warp_row)); });
+    constexpr int kCols = TileN % 32 == 0 ? 32 : 16;
+#pragma unroll 1
+    for (int index = 0; index * kCols < outputs_of(tile.args, TileN); ++index) {
+      float run[kCols / 2];
+      take_run(run, values, index);
+      complete(run, tile.args.epilogue, place_of(tile, warp_row, index * kCols), tile.args.epilogue.in_pairs);
+    }
   }
 
   // The warp's strips, counted from `first_strip`, take its buffers in turn.
   template <class T, int Buffers>
-  static __device__ __forceinline__ void store_by_tma(const Values& values, const Tile& tile, int warp_row,
+  static __device__ __forceinline__ void store_by_tma(Values& values, const Tile& tile, int warp_row,
                                                       const CUtensorMap& map, uint8_t (&buffers)[Buffers][kStripBytes],
                                                       int first_strip) {
+    if (tile.args.epilogue.residual) [[unlikely]] {
+      add_residual<2, T>(values, tile.args.epilogue, place_of(tile, warp_row));
+    }
     const int lane = threadIdx.x % 32;
     const bool leader = cute::elect_one_sync();
 #pragma unroll

@@ -28,6 +28,7 @@ struct PersistentGemm {
   using Loop = Mainloop<Config::kA, Config::kB, Config::kBlocks, kTileM, kParts, kTileN, kPromotion>;
   using Output = WarpOutput<kTileM, kTileN>;
   using Tile = typename Output::Tile;
+  static_assert(kParts <= 2);
   static_assert(!kTileScales || kTileN == 64 || kTileN == 128, "each half of the tile must lie in one run of 64 rows");
 
   static constexpr int kScaleWords = kScaled ? round_up(kTileM + Loop::kWideScales, 4) : 4;
@@ -135,6 +136,20 @@ struct PersistentGemm {
     wait_for_copies();
   }
 
+  static __device__ __forceinline__ void finish(const Params& params, Shared& shared, typename Output::Values& values,
+                                                const Tile& tile, int row, int warp, int strip) {
+    Output::scale_and_gate(values, tile, row, shared.factors);
+    if (!params.out_by_tma) [[unlikely]] {
+      return Output::store_directly(values, tile, row);
+    }
+    activate(values, params.args.epilogue.activation);
+    if (params.args.epilogue.out_dtype == DType::BF16) {
+      Output::template store_by_tma<__nv_bfloat16>(values, tile, row, params.out, shared.strips[warp], strip);
+    } else {
+      Output::template store_by_tma<__half>(values, tile, row, params.out, shared.strips[warp], strip);
+    }
+  }
+
   static __device__ __forceinline__ void consume(const Params& params, Shared& shared, Ring ring, int warp) {
     const Op::Args& args = params.args;
     const int cluster = args.options.cluster_m * args.options.cluster_n, lane = threadIdx.x % 32;
@@ -146,17 +161,12 @@ struct PersistentGemm {
       typename Loop::Sums sums;
       loop.multiply(sums, ceil_div(args.k, kLineBytes), [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
       shared.factors_full.wait(phase ^= 1);
-#pragma unroll
+#pragma unroll 1
       for (int part = 0; part < kParts; ++part) {
-        const int row = (warp / 4 * kParts + part) * 64 + warp % 4 * 16, strip = part * Output::kStrips;
-        Output::finish(sums[part], tile, row, shared.factors);
-        if (!params.out_by_tma) {
-          Output::store_directly(sums[part], tile, row);
-        } else if (args.epilogue.out_dtype == DType::BF16) {
-          Output::template store_by_tma<__nv_bfloat16>(sums[part], tile, row, params.out, shared.strips[warp], strip);
-        } else {
-          Output::template store_by_tma<__half>(sums[part], tile, row, params.out, shared.strips[warp], strip);
-        }
+        const int row = (warp / 4 * kParts + part) * 64 + warp % 4 * 16;
+        finish(params, shared, sums[0], tile, row, warp, part * Output::kStrips);
+#pragma unroll
+        for (int i = 0; i < kTileN / 2; ++i) sums[0][i] = sums[kParts - 1][i];  // Both parts share one copy of the code.
       }
       shared.factors_empty.arrive();
     });
@@ -213,7 +223,7 @@ struct PersistentGemm {
       const int box_rows = args.gated() ? b_rows : b_rows / options.cluster_m;
       if (auto error = encode_tensor_map(half ? params.up : params.b, b, box_rows, kLineBytes)) return error;
     }
-    params.out_by_tma = size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) && args.n % 8 == 0;
+    params.out_by_tma = Output::suits_tma(args);
     if (!params.out_by_tma) return cudaSuccess;
     return encode_tensor_map(params.out, {epilogue.out, 2, args.m, args.n, 2 * epilogue.out_stride}, 16, Output::kStripCols);
   }

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "kernels/gemm/sm90_pipeline.cuh"
+#include <cute/arch/copy_sm75.hpp>
+
 #include "kernels/gemm/epilogue.cuh"
 
 namespace hilt::gemm {
@@ -55,38 +57,78 @@ class SplitSums {
   // Rows before `first_own_row` belong to the tile above, and the tile has `cols` output columns.
   __device__ __forceinline__ void finish(const Sums& sums, const Tile<1>& tile, int first_own_row, int cols,
                                          const Factors<TileM, TileN>& factors) const {
-    constexpr int kTokens = TileM % 32 == 0 ? 32 : 16;  // At a time, which bounds the registers in use.
-    const Op::Args& args = tile.args;
-    const int lane = threadIdx.x % 32, col = threadIdx.x / 32 * 16 + lane / 4;
-    const float2 columns[] = {factors.columns[col], factors.columns[col + 8]};
-    const int first = max(first_own_row - tile.first_row, 8 * rank_ * each_);
-    const int last = min(args.m - tile.first_row, 8 * (rank_ + 1) * each_);
-#pragma unroll
-    for (int token = 0; token < TileM; token += kTokens) {
-      if (token + kTokens <= first || token >= last) continue;
-      const int row = token + lane % 4 * 2;
-      float values[kTokens / 2];
-#pragma unroll
-      for (int i = 0; i < kTokens / 2; ++i) {
-        values[i] = gemm::finish(sums[token / 2 + i], factors.rows[row + Place::down(i)], columns[i / 2 % 2]);
-      }
-      if (args.gated()) {
-#pragma unroll
-        for (int i = 0; i < kTokens / 2; ++i) values[i] = swiglu(values[i], __shfl_down_sync(~0u, values[i], 4));
-      }
-      activate(values, args.epilogue.activation);
-      const Place place{.row = tile.first_row + row,
-                        .col = tile.first_col + outputs_of(args, col),
-                        .first_down = first - row,
-                        .downs = max(0, last - first),
-                        .second_across = outputs_of(args, 8),
-                        .acrosses = tile.is_up(col) ? 0 : cols - outputs_of(args, col)};
-      if (args.epilogue.residual) add_residual<1>(values, args.epilogue, place);
-      store<1>(values, args.epilogue, place);
+    const Epilogue& epilogue = tile.args.epilogue;
+    const int col = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+    const Share share{tile, factors, {factors.columns[col], factors.columns[col + 8]},
+                      max(first_own_row - tile.first_row, 8 * rank_ * each_),
+                      min(min(TileM, tile.args.m - tile.first_row), 8 * (rank_ + 1) * each_), cols};
+    const bool plain = epilogue.in_pairs && epilogue.activation == Activation::None && !epilogue.residual;
+    if (plain && epilogue.out_dtype == DType::BF16) {
+      finish_plainly<__nv_bfloat16>(sums, share);
+    } else if (plain && epilogue.out_dtype == DType::F16) {
+      finish_plainly<__half>(sums, share);
+    } else {
+      finish_in_general(sums, share);
     }
   }
 
  private:
+  // This block finishes the tile's rows from `first` to before `last`.
+  struct Share {
+    const Tile<1>& tile;
+    const Factors<TileM, TileN>& factors;
+    float2 columns[2];
+    int first, last, cols;
+
+    __device__ __forceinline__ float scaled(float sum, int token, int i) const {
+      return gemm::finish(sum, factors.rows[token + threadIdx.x % 4 * 2 + Place::down(i)], columns[i / 2 % 2]);
+    }
+  };
+
+  // Turns each 8 x 8 matrix so that a lane holds two neighbouring features of one token.
+  template <class T>
+  static __device__ __forceinline__ void finish_plainly(const Sums& sums, const Share& share) {
+    const Epilogue& epilogue = share.tile.args.epilogue;
+    const int row = threadIdx.x % 32 / 4, col = threadIdx.x / 32 * 16 + threadIdx.x % 4 * 2;
+    T* out = static_cast<T*>(epilogue.out) + (share.tile.first_row + row) * epilogue.out_stride + share.tile.first_col + col;
+#pragma unroll
+    for (int i = 0; i < TileM / 2; i += 2) {
+      const int token = Place::down(i), across = i / 2 % 2 * 8;
+      uint32_t pair;
+      cute::SM75_U32x1_MOVM_T::copy(make_pair<T>(share.scaled(sums[i], 0, i), share.scaled(sums[i + 1], 0, i + 1)), pair);
+      if (token + row >= share.first && token + row < share.last && col + across < share.cols) {
+        *reinterpret_cast<uint32_t*>(out + across) = pair;
+      }
+      if (across) out += 8 * epilogue.out_stride;
+    }
+  }
+
+  static __device__ __forceinline__ void finish_in_general(const Sums& sums, const Share& share) {
+    constexpr int kTokens = TileM % 32 == 0 ? 32 : 16;
+    const Tile<1>& tile = share.tile;
+    const Op::Args& args = tile.args;
+    const int col = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+#pragma unroll 1
+    for (int token = share.first / kTokens * kTokens; token < share.last; token += kTokens) {
+      float values[kTokens / 2];
+      take_run(values, sums, token / kTokens);
+#pragma unroll
+      for (int i = 0; i < kTokens / 2; ++i) values[i] = share.scaled(values[i], token, i);
+      if (args.gated()) {
+#pragma unroll
+        for (int i = 0; i < kTokens / 2; ++i) values[i] = swiglu(values[i], __shfl_down_sync(~0u, values[i], 4));
+      }
+      const int row = token + threadIdx.x % 4 * 2;
+      const Place place{.row = tile.first_row + row,
+                        .col = tile.first_col + outputs_of(args, col),
+                        .first_down = share.first - row,
+                        .downs = max(0, share.last - share.first),
+                        .second_across = outputs_of(args, 8),
+                        .acrosses = tile.is_up(col) ? 0 : share.cols - outputs_of(args, col)};
+      complete(values, args.epilogue, place, false);
+    }
+  }
+
   struct Place {
     int row, col, first_down, downs, second_across, acrosses;
     static __device__ int down(int i) { return i / 4 * 8 + i % 2; }

@@ -170,7 +170,7 @@ def dequantize(q: QuantizedTensor, dtype: torch.dtype = torch.float32) -> Tensor
     """The values that q stands for, in bf16, fp16 or fp32. Has no gradient."""
     check.instance("q", q, QuantizedTensor, "a hilt.QuantizedTensor")
     if gradients.wanted(q.data, q.raw_scale, q.tensor_scale, q.history):
-        result = dequantize(q.detach(), dtype)
+        result: Tensor = dequantize(q.detach(), dtype)
         for part in (q.data, q.raw_scale, q.tensor_scale, q.history):
             result = gradients.refuse("dequantize", result, q=part)
         return result

@@ -60,11 +60,11 @@ def unswizzle_scales(swizzled: Tensor, rows: int, blocks: int) -> Tensor:
     """Swizzled scales of any shape, as logical ones [rows, blocks] of the same dtype. Has no gradient."""
     check.tensor("swizzled", swizzled, SCALE_DTYPES)
     if gradients.wanted(swizzled):
-        result = unswizzle_scales(swizzled.detach(), rows, blocks)
-        return gradients.refuse("unswizzle_scales", result, swizzled=swizzled)
+        logical = unswizzle_scales(swizzled.detach(), rows, blocks)
+        return gradients.refuse("unswizzle_scales", logical, swizzled=swizzled)
     args = (swizzled.view(torch.uint8), rows, blocks)
     try:
-        result = unswizzle_op(*args)
+        result: Tensor = unswizzle_op(*args)
     except Exception as error:
         explain(error, _check_unswizzle, *args)
     return result.view(swizzled.dtype)

@@ -24,8 +24,10 @@ def block_amax(x: Tensor, format: str) -> Tensor:
     if rows is None or not x.numel():
         return amax(x).expand(scale_shape(format, x.shape))
     cols = cols or x.shape[-1]
-    largest = pad(x.abs(), (0, -x.shape[-1] % cols)).unflatten(-1, (-1, cols)).amax(-1)
-    return largest if rows == 1 else pad(largest, (0, 0, 0, -x.shape[-2] % rows)).unflatten(-2, (-1, rows)).amax(-2)
+    largest: Tensor = pad(x.abs(), (0, -x.shape[-1] % cols)).unflatten(-1, (-1, cols)).amax(-1)
+    if rows > 1:
+        largest = pad(largest, (0, 0, 0, -x.shape[-2] % rows)).unflatten(-2, (-1, rows)).amax(-2)
+    return largest
 
 
 def spread(scale: Tensor, format: str, shape: torch.Size) -> Tensor:
@@ -82,6 +84,17 @@ def dequantize(q: QuantizedTensor, dtype: torch.dtype = torch.float32) -> Tensor
     values = values[..., :-1] if q.padding else values
     values = values.to(wide) * spread(decode_scale(q.raw_scale).to(wide), q.format, q.shape)
     return (values if q.tensor_scale is None else values * q.tensor_scale.to(wide)).to(dtype).contiguous()
+
+
+def quantize_rows_and_columns(x: Tensor, dtype: torch.dtype | None = None) -> tuple[QuantizedTensor, QuantizedTensor]:
+    matrix = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return quantize(x, "fp8_row", dtype), quantize(matrix.t(), "fp8_row", dtype)
+
+
+def saturated_cast(x: Tensor, scale: Tensor, dtype: torch.dtype, transpose: bool = False) -> Tensor:
+    scale = scale.reshape(())
+    values = (x.float() * scale).where(x.isfinite() & scale.isfinite(), torch.nan)
+    return encode(values.mT if transpose else values, dtype)
 
 
 def swizzled_size(rows: int, blocks: int) -> int:

@@ -1,11 +1,11 @@
 """Every kernel that hilt builds."""
 
-from . import cast, gemm
+from . import add, cast, gemm, random
 from .row import Row
 
 KERNEL_SETS = ("small", "default")
 
 
 def rows(kernel_set: str) -> list[Row]:
-    every = [*cast.rows(), *gemm.rows()]
+    every = [*cast.rows(), *gemm.rows(), *add.rows(), *random.rows()]
     return [row for row in every if row.essential or kernel_set != "small"]

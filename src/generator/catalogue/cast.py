@@ -4,19 +4,72 @@ from collections.abc import Iterator
 
 from .row import CPP_DTYPES, Row, cpp_family
 
-# Later families repeat these kernels for sm89's FP8 conversions and sm90's overlapped launches.
-FLOAT_KERNELS = (
-    ("amax", "amax", "Amax"),
-    ("quantize_rows", "quantize", "QuantizeRows"),
-    ("quantize_tensor", "quantize", "QuantizeTensor"),
-    ("dequantize", "dequantize", "Dequantize"),
+# sm90 repeats a kernel to overlap its launch with the kernel before, and sm89 to encode FP8 with one instruction.
+PLAIN = ("sm80", "sm90")
+WRITES_FP8 = ("sm80", "sm89", "sm90")
+
+# The label, the header, the C++ type around its family and dtype, and the families.
+Entry = tuple[str, str, str, tuple[str, ...]]
+FLOAT_KERNELS: tuple[Entry, ...] = (
+    ("amax", "amax", "Amax<{}>", PLAIN),
+    ("quantize_rows", "rows", "QuantizeRows<{}>", WRITES_FP8),
+    ("quantize_tensor", "blocks", "TwoPasses<{}, cast::Fp8TensorEncoder>", WRITES_FP8),
+    ("quantize_tensor_static", "blocks", "OnePass<{}, cast::Fp8TensorEncoder>", WRITES_FP8),
+    ("quantize_block", "blocks", "OnePass<{}, cast::Fp8BlockEncoder>", WRITES_FP8),
+    ("quantize_block2d", "tiles", "Fp8Block2d<{}>", WRITES_FP8),
+    ("quantize_mxfp8", "blocks", "OnePass<{}, cast::Mxfp8Encoder>", WRITES_FP8),
+    ("quantize_mxfp4", "blocks", "OnePass<{}, cast::Mxfp4Encoder>", PLAIN),
+    ("quantize_nvfp4", "blocks", "TwoPasses<{}, cast::Nvfp4Encoder>", PLAIN),
+    ("quantize_nvfp4_static", "blocks", "OnePass<{}, cast::Nvfp4Encoder>", PLAIN),
+    ("saturate", "blocks", "OnePass<{}, cast::SaturateEncoder>", WRITES_FP8),
+    ("saturate_transposed", "tiles", "SaturateTransposed<{}>", WRITES_FP8),
+    ("line_maxima", "tiles", "LineMaxima<{}>", PLAIN),
+    ("quantize_rows_and_columns", "tiles", "RowsAndColumns<{}>", WRITES_FP8),
+    ("dequantize", "dequantize", "Dequantize<{}>", PLAIN),
+)
+UNTYPED_KERNELS: tuple[Entry, ...] = (
+    ("clear_maxima", "tiles", "ClearMaxima<{}>", PLAIN),
+    ("swizzle", "swizzle", "Swizzle<{}, cast::Kind::Swizzle>", PLAIN),
+    ("unswizzle", "swizzle", "Swizzle<{}, cast::Kind::Unswizzle>", PLAIN),
+    ("repack", "repack", "Repack", ("sm80",)),
 )
 
 
 def rows() -> Iterator[Row]:
-    for family in ("sm80", "sm89", "sm90"):
-        for label, header, template in FLOAT_KERNELS:
+    for label, header, template, families in FLOAT_KERNELS:
+        for family in families:
             for dtype in ("bf16", "f16", "f32"):
-                instance = f"cast::{template}<{cpp_family(family)}, {CPP_DTYPES[dtype]}>"
-                yield Row(family, f"{label}_{dtype}", f"cast/{header}.cuh", instance, "cast")
-    yield Row("sm80", "repack", "cast/repack.cuh", "cast::Repack", "cast")
+                instance = template.format(f"{cpp_family(family)}, {CPP_DTYPES[dtype]}")
+                yield Row(family, f"{label}_{dtype}", f"cast/{header}.cuh", f"cast::{instance}", "cast")
+    for label, header, template, families in UNTYPED_KERNELS:
+        for family in families:
+            yield Row(family, label, f"cast/{header}.cuh", f"cast::{template.format(cpp_family(family))}", "cast")
+    for e, n in (("Fp8Block", "block"), ("Mxfp8", "mxfp8"), ("Mxfp4", "mxfp4"), ("Nvfp4", "nvfp4_static")):  # TUNE
+        for d, mb in ((2, 6), (3, 5), (4, 4)):  # TUNE
+            yield Row(
+                "sm90",
+                f"quantize_{n}_bf16_d{d}m{mb}",
+                "cast/blocks.cuh",
+                f"cast::OnePass<Family::Sm90, DType::BF16, cast::{e}Encoder, {d}, {mb}>",
+                "tune",
+            )  # TUNE
+    for c, d, mb in ((16, 4, 1), (8, 4, 1), (8, 8, 1), (8, 4, 6), (16, 2, 6), (8, 2, 2), (8, 4, 2)):  # TUNE
+        yield Row(
+            "sm90",
+            f"quantize_rows_bf16_c{c}d{d}m{mb}",
+            "cast/rows.cuh",
+            f"cast::QuantizeRows<Family::Sm90, DType::BF16, {c}, {d}, {mb}>",
+            "tune",
+        )  # TUNE
+    for e, n in (("Fp8Tensor", "tensor"), ("Nvfp4", "nvfp4")):  # TUNE
+        yield Row(
+            "sm90",
+            f"quantize_{n}_bf16_d4",
+            "cast/blocks.cuh",
+            f"cast::TwoPasses<Family::Sm90, DType::BF16, cast::{e}Encoder, 4>",
+            "tune",
+        )  # TUNE
+    yield Row("sm90", "amax_bf16_d8", "cast/amax.cuh", "cast::Amax<Family::Sm90, DType::BF16, 8>", "tune")  # TUNE
+    yield Row(
+        "sm90", "dequantize_bf16_d8", "cast/dequantize.cuh", "cast::Dequantize<Family::Sm90, DType::BF16, 8>", "tune"
+    )  # TUNE

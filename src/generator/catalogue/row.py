@@ -8,6 +8,7 @@ CPP_DTYPES = {
     "bf16": "DType::BF16",
     "f16": "DType::F16",
     "f32": "DType::F32",
+    "f64": "DType::F64",
 }
 
 

@@ -22,4 +22,18 @@ HILT_API void quantize(const Context& context, const Matrix& x, const QuantizedM
 // A null x.scale.data or x.tensor_scale stands for 1.
 HILT_API void dequantize(const Context& context, const QuantizedMatrix& x, const Matrix& out);
 
+// Writes x as Fp8Row, and its transpose as Fp8Row of the same element type.
+HILT_API void quantize_rows_and_columns(const Context& context, const Matrix& x, const QuantizedMatrix& out,
+                                        const QuantizedMatrix& out_transposed);
+
+// Writes x * *scale, or its transpose, as FP8. An element is NaN where either factor is not finite.
+HILT_API void saturated_cast(const Context& context, const Matrix& x, const float* scale, const Matrix& out,
+                             bool transpose = false);
+
+// The bytes of rows x blocks one-byte scales in cuBLAS's layout, which pads them with zeros to tiles of 128 x 4.
+constexpr int64_t swizzled_size(int64_t rows, int64_t blocks) { return (rows + 127) / 128 * ((blocks + 3) / 4) * 512; }
+
+HILT_API void swizzle_scales(const Context& context, const Matrix& scale, const Vector& out);
+HILT_API void unswizzle_scales(const Context& context, const Vector& swizzled, const Matrix& out);
+
 }  // namespace hilt

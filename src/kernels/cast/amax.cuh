@@ -1,4 +1,4 @@
-// Each block writes the largest magnitude in its share of the matrix. A later kernel combines them, so nothing needs
+// Each block writes the largest magnitude in its share of the matrix. A later launch combines them, so nothing needs
 // atomics or zeroed memory.
 #pragma once
 
@@ -6,25 +6,28 @@
 
 namespace hilt::cast {
 
-template <Family F, DType D>
+template <Family F, DType D, int kDepth = 4>
 struct Amax : Kernel<F, Kind::Amax, D> {
-  static constexpr int kMaxThreads = Sweep::kThreads;
+  static constexpr int kMaxThreads = 256;
+  static constexpr int kChunk = 16 / size_of(D);
+  using Values = Chunk<Float<D>, kChunk>;
 
-  static __device__ __forceinline__ void run(const Op::Args& args) {
+  static __device__ __forceinline__ void run(const StripParams& params) {
     release_next_kernel();
     wait_for_previous_kernel();
     float largest = 0;
-    for (int64_t batch = blockIdx.x, end = Sweep::batches(args.in); batch < end; batch += gridDim.x) {
-      Sweep::batch<Float<D>>(args.in, batch, [&](const auto& chunk, int64_t, int64_t) {
-        largest = max_keeping_nan(largest, chunk.amax());
-      });
+    for (int64_t turn = blockIdx.x, turns = params.strips.blocks(kMaxThreads); turn < turns; turn += gridDim.x) {
+      Values held[kDepth];
+      Values::load(held, params.in, params.strips.share(turn));
+      largest = amax_of(held, largest);
     }
     largest = group_max(largest, kMaxThreads);
-    if (threadIdx.x == 0) args.maxima[blockIdx.x] = largest;
+    if (threadIdx.x == 0) params.maxima[blockIdx.x] = largest;
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    return launch_kernel<Amax>({args.maxima_count, kMaxThreads}, args, queue);
+    const Strips strips(args.in.rows, args.in.cols, kChunk, kDepth);
+    return launch_kernel<Amax>({args.maxima_count, kMaxThreads}, StripParams{args, strips}, queue);
   }
 };
 

@@ -28,12 +28,20 @@ struct Grid {
   int threads;
   int shared_bytes = 0;
   int cluster = 1;
+  bool cooperative = false;  // Every block runs at once, so they may wait for each other.
 };
 
 constexpr int max_shared_bytes(Family family) { return (family == Family::Sm90 ? 227 : 99) * 1024; }
 
+// The blocks that must fit on a multiprocessor, which caps a thread's registers.
+template <class Kernel>
+constexpr int kMinBlocksOf = 1;
+template <class Kernel>
+  requires(Kernel::kMinBlocks > 1)
+constexpr int kMinBlocksOf<Kernel> = Kernel::kMinBlocks;
+
 template <class Kernel, class Params>
-__global__ void __launch_bounds__(Kernel::kMaxThreads, 1) kernel_entry(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(Kernel::kMaxThreads, kMinBlocksOf<Kernel>) kernel_entry(const __grid_constant__ Params params) {
   Kernel::run(params);
 }
 
@@ -55,7 +63,10 @@ cudaError_t launch_kernel(const Grid& grid, const Params& params, const Queue& q
   }
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
-  if (Kernel::kFamily >= Family::Sm90) {
+  if (grid.cooperative) {
+    attributes[count].id = cudaLaunchAttributeCooperative;
+    attributes[count++].val.cooperative = 1;
+  } else if (Kernel::kFamily >= Family::Sm90) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

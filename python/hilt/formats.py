@@ -141,10 +141,10 @@ class QuantizedTensor:
         check_dims("data", data, format)
         padding = 0
         if cols is not None:
-            check.instance("cols", cols, int, "an int")
+            check.count("cols", cols)
             padding = padding_of(format, (cols,))
-            fits = cols >= 0 and logical_shape(format, data, padding)[-1:] == (cols,)
-            check.shape("data", data, fits, f"[..., {data_shape(format, (cols,))[0]}] for cols={cols} of {format}")
+            if data.dim() == 0 or logical_shape(format, data, padding)[-1] != cols:
+                check.shape("data", data, False, f"[..., {data_shape(format, (cols,))[0]}] for cols={cols} of {format}")
         # Checkpoints also store a tensor's scale as [1] or [1, 1], and row scales without their last dimension.
         if descriptor.block_rows is None and scale.dim() > 0 and scale.numel() == 1:
             scale = scale.reshape(())

@@ -67,7 +67,7 @@ def test_gpu_equals_reference(format, dtype, source):
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", FORMATS)
 def test_inputs_that_give_each_thread_several_chunks(format):
-    for shape in [(700, 7168), (260, 4200), (3, 400_001)]:
+    for shape in [(620, 7168), (260, 4200), (16, 14336), (9, 4096), (3, 400_001)]:
         x = varied(*shape, device="cuda")
         assert_restores_as_reference(assert_matches_reference(x, format), torch.bfloat16)
 

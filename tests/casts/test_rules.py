@@ -28,7 +28,7 @@ def every_op(x):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("m", [4, 1500])
+@pytest.mark.parametrize("m", [4, 50, 1500])
 def test_work_goes_to_the_current_stream_and_the_host_does_not_wait(m):
     x, fresh = torch.randn(2, m, 1024, device="cuda")
     expected = every_op(fresh)
@@ -45,7 +45,7 @@ def test_work_goes_to_the_current_stream_and_the_host_does_not_wait(m):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("m", [4, 1500])
+@pytest.mark.parametrize("m", [4, 50, 1500])
 def test_a_graph_follows_its_inputs_and_each_kernel_sees_what_the_one_before_wrote(m):
     def chain(x, between):
         for format in FORMATS:
@@ -165,7 +165,7 @@ BAD_CALLS = {
     "add(x, x.half())": (TypeError, "b's dtype is torch.float16, but must be torch.float32"),
     "add(x.long(), x.long())": (TypeError, "a's dtype is torch.int64"),
     "add(x, 1)": (TypeError, "b is of type int"),
-    "add(x, x, impl='cuda')": (ValueError, "impl is 'cuda', but must be 'cute', 'cutlass' or 'triton'"),
+    "add(x, x, impl='cuda')": (ValueError, "impl is 'cuda', but must be 'cutlass', 'cute' or 'triton'"),
     "keyed_uniform(x.int(), 4)": (TypeError, "keys's dtype is torch.int32, but must be torch.int64"),
     "keyed_uniform(x.long(), -1)": (ValueError, "columns is -1, but must not be negative"),
     "keyed_uniform(x.long(), 2.5)": (TypeError, "columns is of type float, but must be an int"),

@@ -16,7 +16,7 @@ SHAPES = [
     (400, 264),
     (2, 3, 64),
     (0, 8),
-    (8, 0),
+    (8, 0), (300, 0), (0, 40000),
     (0, 0),
     (0, 2, 3),
 ]
@@ -47,9 +47,18 @@ def test_any_shape(device, source, dtype):
         assert_quantizes_both_ways(x, dtype)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("source", FLOATS)
+@pytest.mark.parametrize("shape", [(2100, 2312), (2051, 2309), (200, 14336), (3, 40000)])
+def test_many_tiles_and_long_rows(source, shape):
+    x = varied(*shape, device="cuda", dtype=source)
+    assert_casts_as_reference(x, E4M3)
+    assert_quantizes_both_ways(x, E4M3)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout(device, layout):
-    for shape in [(140, 272), (9, 37), (1, 50), (50, 1)]:
+    for shape in [(140, 272), (300, 72), (9, 37), (1, 50), (50, 1)]:
         x = LAYOUTS[layout](varied(*shape, device=device))
         assert_casts_as_reference(x, E4M3)
         assert_quantizes_both_ways(x, E4M3)
@@ -59,7 +68,7 @@ def test_any_layout(device, layout):
 @pytest.mark.parametrize("source", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("dtype", FP8)
 def test_every_value(source, dtype):
-    x = every_16_bit_value(source, "cuda").view(256, 256)
+    x = every_16_bit_value(source, "cuda").view(512, 128)
     for scale in [0.0, -0.0, 1.0, -3.0, 1e-40, 1 / 3, 3e38, torch.inf, torch.nan]:
         assert_casts_as_reference(x, dtype, scale)
     assert_quantizes_both_ways(x, dtype)
@@ -73,8 +82,9 @@ def test_products_saturate_but_infinite_inputs_do_not(device, dtype):
     assert_same(hilt.saturated_cast(x, 2.0, dtype).float(), torch.tensor([6, largest, -largest, torch.nan, torch.nan]))
 
 
-def test_nan_spoils_one_row_and_one_column_and_zeros_stay_zeros(device):
-    x = torch.randn(200, 300, device=device)
+@pytest.mark.parametrize("m", [200, 400])
+def test_nan_spoils_one_row_and_one_column_and_zeros_stay_zeros(device, m):
+    x = torch.randn(m, 300, device=device)
     x[150, 7], x[3], x[:, 200] = torch.inf, 0, 0
     rows, columns = map(hilt.dequantize, hilt.quantize_rows_and_columns(x))
     assert rows.isnan().any(1).nonzero().tolist() == [[150]] and columns.isnan().any(1).nonzero().tolist() == [[7]]

@@ -14,6 +14,12 @@ from generator import catalogue
 pytestmark = pytest.mark.gpu
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64}
+
+
+def many_tiles(x):
+    return x.view(-1, 3).repeat(2, 1)
+
+
 # For each label, a call that ends in that kernel, or else runs it on the way.
 LAST = {
     "amax": lambda x: hilt.amax(x[:7]),
@@ -27,8 +33,11 @@ LAST = {
     "quantize_nvfp4": partial(hilt.quantize, format="nvfp4"),
     "quantize_nvfp4_static": partial(hilt.quantize, format="nvfp4", scale=0.3),
     "saturate": lambda x: hilt.saturated_cast(x, 3.0, E4M3),
-    "saturate_transposed": lambda x: hilt.saturated_cast(x, 3.0, E4M3, True),
-    "quantize_rows_and_columns": hilt.quantize_rows_and_columns,
+    "quantize_few_rows_and_columns": hilt.quantize_rows_and_columns,
+    "saturate_transposed_64x64": lambda x: hilt.saturated_cast(x, 3.0, E4M3, True),
+    "saturate_transposed_128x128": lambda x: hilt.saturated_cast(many_tiles(x), 3.0, E4M3, True),
+    "quantize_rows_and_columns_64x64": lambda x: hilt.quantize_rows_and_columns(x.view(300, 500)),
+    "quantize_rows_and_columns_128x128": lambda x: hilt.quantize_rows_and_columns(many_tiles(x)),
     "dequantize": lambda x: hilt.dequantize(hilt.quantize(x, "nvfp4"), x.dtype),
     "swizzle": lambda x: hilt.swizzle_scales(x.view(torch.uint8)),
     "unswizzle": lambda x: hilt.unswizzle_scales(x.view(torch.uint8)[:2, :512], 100, 7),
@@ -38,7 +47,11 @@ LAST = {
     "add_cutlass_elements": lambda x: hilt.add(x[:, 1:], x[0, 1:], impl="cutlass"),
     "keyed_uniform": lambda x: hilt.keyed_uniform(x.view(torch.int64)[0], 30),
 }
-ON_THE_WAY = dict.fromkeys(["clear_maxima", "line_maxima"], hilt.quantize_rows_and_columns)
+ON_THE_WAY = {
+    "clear_maxima": LAST["quantize_rows_and_columns_64x64"],
+    "line_maxima_64x64": LAST["quantize_rows_and_columns_64x64"],
+    "line_maxima_128x128": LAST["quantize_rows_and_columns_128x128"],
+}
 ROWS = [row for row in catalogue.rows("default") if row.unit in ("cast", "add") and row.label != "repack"]
 
 

@@ -14,7 +14,7 @@ from . import gradients
 from .library import define, explain
 
 DTYPES = (*check.FLOATS, torch.float64)
-NATIVE_IMPLS = ("cute", "cutlass")  # In the order of hilt::AddImpl.
+NATIVE_IMPLS = ("cutlass", "cute")  # In the order of hilt::AddImpl.
 IMPLS = (*NATIVE_IMPLS, "triton")
 
 
@@ -96,7 +96,7 @@ _differentiable_add: Callable[..., Tensor] = _Add.apply
 def add(a: Tensor, b: Tensor, *, impl: str | None = None) -> Tensor:
     """a + b with broadcasting, for two tensors of one dtype: fp16, bf16, fp32 or fp64. Both have gradients.
 
-    `impl` is "cute" (the default), "cutlass" or, where Triton is installed, "triton". They give the same bits.
+    `impl` is "cutlass" (the default), "cute" or, where Triton is installed, "triton". They give the same bits.
     """
     impl = IMPLS[0] if impl is None else impl
     check.choice("impl", impl, IMPLS)

@@ -22,13 +22,20 @@ FLOAT_KERNELS: tuple[Entry, ...] = (
     ("quantize_nvfp4", "blocks", "TwoPasses<{}, cast::Nvfp4Encoder>", PLAIN),
     ("quantize_nvfp4_static", "blocks", "OnePass<{}, cast::Nvfp4Encoder>", PLAIN),
     ("saturate", "blocks", "OnePass<{}, cast::SaturateEncoder>", WRITES_FP8),
-    ("saturate_transposed", "tiles", "SaturateTransposed<{}>", WRITES_FP8),
-    ("line_maxima", "tiles", "LineMaxima<{}>", PLAIN),
-    ("quantize_rows_and_columns", "tiles", "RowsAndColumns<{}>", WRITES_FP8),
+    ("quantize_few_rows_and_columns", "rows_and_columns", "FewRowsAndColumns<{}>", WRITES_FP8),
+    *(
+        (f"{label}_{tile}x{tile}", header, f"{template}<{{}}, {tile}>", families)
+        for label, header, template, families in (
+            ("saturate_transposed", "tiles", "SaturateTransposed", WRITES_FP8),
+            ("line_maxima", "rows_and_columns", "LineMaxima", PLAIN),
+            ("quantize_rows_and_columns", "rows_and_columns", "RowsAndColumns", WRITES_FP8),
+        )
+        for tile in (64, 128)
+    ),
     ("dequantize", "dequantize", "Dequantize<{}>", PLAIN),
 )
 UNTYPED_KERNELS: tuple[Entry, ...] = (
-    ("clear_maxima", "tiles", "ClearMaxima<{}>", PLAIN),
+    ("clear_maxima", "rows_and_columns", "ClearMaxima<{}>", PLAIN),
     ("swizzle", "swizzle", "Swizzle<{}, cast::Kind::Swizzle>", PLAIN),
     ("unswizzle", "swizzle", "Swizzle<{}, cast::Kind::Unswizzle>", PLAIN),
     ("repack", "repack", "Repack", ("sm80",)),
@@ -45,31 +52,7 @@ def rows() -> Iterator[Row]:
         for family in families:
             yield Row(family, label, f"cast/{header}.cuh", f"cast::{template.format(cpp_family(family))}", "cast")
     for e, n in (("Fp8Block", "block"), ("Mxfp8", "mxfp8"), ("Mxfp4", "mxfp4"), ("Nvfp4", "nvfp4_static")):  # TUNE
-        for d, mb in ((2, 6), (3, 5), (4, 4)):  # TUNE
-            yield Row(
-                "sm90",
-                f"quantize_{n}_bf16_d{d}m{mb}",
-                "cast/blocks.cuh",
-                f"cast::OnePass<Family::Sm90, DType::BF16, cast::{e}Encoder, {d}, {mb}>",
-                "tune",
-            )  # TUNE
-    for c, d, mb in ((16, 4, 1), (8, 4, 1), (8, 8, 1), (8, 4, 6), (16, 2, 6), (8, 2, 2), (8, 4, 2)):  # TUNE
-        yield Row(
-            "sm90",
-            f"quantize_rows_bf16_c{c}d{d}m{mb}",
-            "cast/rows.cuh",
-            f"cast::QuantizeRows<Family::Sm90, DType::BF16, {c}, {d}, {mb}>",
-            "tune",
-        )  # TUNE
-    for e, n in (("Fp8Tensor", "tensor"), ("Nvfp4", "nvfp4")):  # TUNE
-        yield Row(
-            "sm90",
-            f"quantize_{n}_bf16_d4",
-            "cast/blocks.cuh",
-            f"cast::TwoPasses<Family::Sm90, DType::BF16, cast::{e}Encoder, 4>",
-            "tune",
-        )  # TUNE
-    yield Row("sm90", "amax_bf16_d8", "cast/amax.cuh", "cast::Amax<Family::Sm90, DType::BF16, 8>", "tune")  # TUNE
-    yield Row(
-        "sm90", "dequantize_bf16_d8", "cast/dequantize.cuh", "cast::Dequantize<Family::Sm90, DType::BF16, 8>", "tune"
-    )  # TUNE
+        for d, mb in ((2, 6), (1, 6)):  # TUNE
+            yield Row("sm90", f"quantize_{n}_bf16_d{d}m{mb}", "cast/blocks.cuh", f"cast::OnePass<Family::Sm90, DType::BF16, cast::{e}Encoder, {d}, {mb}>", "tune")  # TUNE
+    yield Row("sm90", "saturate_bf16_d1", "cast/blocks.cuh", "cast::OnePass<Family::Sm90, DType::BF16, cast::SaturateEncoder, 1>", "tune")  # TUNE
+    yield Row("sm90", "dequantize_bf16_d2", "cast/dequantize.cuh", "cast::Dequantize<Family::Sm90, DType::BF16, 2>", "tune")  # TUNE

@@ -8,7 +8,7 @@
 
 namespace hilt {
 
-enum class AddImpl : int32_t { Cute, Cutlass };
+enum class AddImpl : int32_t { Cutlass, Cute };
 
 // One stride for each dimension of the sum. A stride of zero broadcasts.
 struct Addend {
@@ -18,6 +18,6 @@ struct Addend {
 
 // out is dense, in row-major order.
 HILT_API void add(const Context& context, std::span<const int64_t> shape, DType dtype, const Addend& a, const Addend& b,
-                  void* out, AddImpl impl = AddImpl::Cute);
+                  void* out, AddImpl impl = AddImpl::Cutlass);
 
 }  // namespace hilt

@@ -6,15 +6,14 @@
 
 namespace hilt::cast {
 
-template <Family F, DType D, int kDepth = 4>
+template <Family F, DType D>
 struct Amax : Kernel<F, Kind::Amax, D> {
   static constexpr int kMaxThreads = 256;
-  static constexpr int kChunk = 16 / size_of(D);
+  static constexpr int kChunk = 16 / size_of(D), kDepth = 8;
   using Values = Chunk<Float<D>, kChunk>;
 
   static __device__ __forceinline__ void run(const StripParams& params) {
-    release_next_kernel();
-    wait_for_previous_kernel();
+    prefetch_and_wait<kDepth, Float<D>>(params.in, params.strips.share(blockIdx.x));
     float largest = 0;
     for (int64_t turn = blockIdx.x, turns = params.strips.blocks(kMaxThreads); turn < turns; turn += gridDim.x) {
       Values held[kDepth];
@@ -26,7 +25,9 @@ struct Amax : Kernel<F, Kind::Amax, D> {
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    const Strips strips(args.in.rows, args.in.cols, kChunk, kDepth);
+    const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
+    const int64_t depth = ceil_div(rows * cols, args.maxima_count * kMaxThreads * kChunk);
+    const Strips strips(rows, cols, kChunk, std::clamp<int64_t>(depth, 1, kDepth));
     return launch_kernel<Amax>({args.maxima_count, kMaxThreads}, StripParams{args, strips}, queue);
   }
 };

@@ -27,8 +27,7 @@ struct OnePass : Kernel<F, Encoder::kKind, D> {
 
   static __device__ __forceinline__ void run(const StripParams& params) {
     const Share share = params.strips.share(blockIdx.x);
-    release_next_kernel();
-    wait_for_previous_kernel();
+    prefetch_and_wait<kDepth, Float<D>>(params.in, share);
     Values held[kDepth];
     Values::load(held, params.in, share);
     encode_share(Encoder(params), held, share, params.strips.depth());
@@ -36,7 +35,7 @@ struct OnePass : Kernel<F, Encoder::kKind, D> {
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
-    int depth = Strips::depth_for(rows * cols / kEncoded, kDepth, queue.multiprocessors);
+    int depth = Strips::depth_for(rows * cols / kEncoded, kDepth, 4 * queue.multiprocessors);
     if (args.tune[0]) depth = args.tune[0];  // TUNE
     int threads = 128;
     if (args.tune[1]) threads = args.tune[1];  // TUNE
@@ -45,39 +44,44 @@ struct OnePass : Kernel<F, Encoder::kKind, D> {
   }
 };
 
-template <Family F, DType D, class Encoder, int kDepth = 2>
+template <Family F, DType D, class Encoder>
 struct TwoPasses : Kernel<F, Encoder::kDynamicKind, D> {
   static constexpr int kMaxThreads = 512;
   static constexpr int kMinBlocks = 2;
+  static constexpr int kDepth = 2;
   using Values = Chunk<Float<D>, kEncoded>;
 
   struct Params : StripParams {
     int64_t turns;  // The blocks that one pass would take.
+    bool is_cluster;
   };
 
-  static __device__ __forceinline__ float grid_max(float value, float* maxima) {
+  static __device__ __forceinline__ float grid_max(float value, const Params& params) {
     value = group_max(value, blockDim.x);
     if (gridDim.x == 1) return value;
-    if (threadIdx.x == 0) maxima[blockIdx.x] = value;
-    cooperative_groups::this_grid().sync();
+    if (threadIdx.x == 0) params.maxima[blockIdx.x] = value;
+    if (!params.is_cluster) cooperative_groups::this_grid().sync();
+#if __CUDA_ARCH__ >= 900
+    if (params.is_cluster) cooperative_groups::this_cluster().sync();
+#endif
 #pragma unroll 1
-    for (int i = threadIdx.x; i < gridDim.x; i += blockDim.x) value = max_keeping_nan(value, __ldcg(maxima + i));
+    for (int i = threadIdx.x; i < gridDim.x; i += blockDim.x) value = max_keeping_nan(value, __ldcg(params.maxima + i));
     return group_max(value, blockDim.x);
   }
 
   static __device__ __forceinline__ void run(const Params& params) {
-    wait_for_previous_kernel();
-    Values held[kDepth];
-    Share share;
-    float largest = 0;
     int64_t turn = blockIdx.x;
-    for (;; turn += gridDim.x) {
-      Values::load(held, params.in, share = params.strips.share(turn));
+    Share share = params.strips.share(turn);
+    prefetch_and_wait<kDepth, Float<D>>(params.in, share);
+    Values held[kDepth];
+    float largest = 0;
+    while (true) {
+      Values::load(held, params.in, share);
       largest = amax_of(held, largest);
       if (turn + gridDim.x >= params.turns) break;
+      share = params.strips.share(turn += gridDim.x);
     }
-    const Encoder encode(params, grid_max(largest, params.maxima));
-    release_next_kernel();
+    const Encoder encode(params, grid_max(largest, params));
     while (true) {
       encode_share(encode, held, share, params.strips.depth());
       if ((turn -= gridDim.x) < 0) break;
@@ -87,14 +91,18 @@ struct TwoPasses : Kernel<F, Encoder::kDynamicKind, D> {
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
-    Strips strips(rows, cols, kEncoded, kDepth);
-    int threads = kMaxThreads;
-    if (strips.blocks(kMaxThreads) > 1) {
-      strips = Strips(rows, cols, kEncoded, Strips::depth_for(rows * cols / kEncoded, kDepth, queue.multiprocessors));
+    // One block needs no barrier, and a cluster's costs far less than a grid's.
+    constexpr int kCheapBlocks = F == Family::Sm90 ? 8 : 1;
+    const Strips shallow(rows, cols, kEncoded, 1), deep(rows, cols, kEncoded, kDepth);
+    const bool is_cheap = deep.blocks(kMaxThreads) <= (args.tune[0] ? args.tune[0] : 2) * kCheapBlocks;  // TUNE
+    const int room = is_cheap ? kCheapBlocks : queue.multiprocessors;
+    const Strips& strips = shallow.blocks(kMaxThreads) <= room ? shallow : deep;
+    const int threads = strips.blocks(kMaxThreads / 2) <= room ? kMaxThreads / 2 : kMaxThreads;
+    const Params params{{args, strips}, strips.blocks(threads), is_cheap};
+    if (is_cheap) {
+      const int blocks = std::min<int64_t>({params.turns, args.maxima_count, room});
+      return launch_kernel<TwoPasses>({.blocks = blocks, .threads = threads, .cluster = blocks}, params, queue);
     }
-    if (args.tune[0]) strips = Strips(rows, cols, kEncoded, args.tune[0]);  // TUNE
-    if (args.tune[1]) threads = args.tune[1];  // TUNE
-    const Params params{{args, strips}, strips.blocks(threads)};
     // A process that is limited to part of the GPU has room for fewer blocks than the device reports.
     for (int64_t blocks = std::min<int64_t>({params.turns, args.maxima_count, kMinBlocks * queue.multiprocessors});;
          blocks /= 2) {

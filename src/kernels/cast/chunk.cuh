@@ -10,11 +10,11 @@
 
 namespace hilt::cast {
 
-template <Family F, Kind K, DType D = DType::E4M3>
+template <Family F, Kind K, DType D = DType::E4M3, int Tile = 0>
 struct Kernel {
   using Op = cast::Op;
   static constexpr Family kFamily = F;
-  static constexpr Op::Traits kTraits{K, D};
+  static constexpr Op::Traits kTraits{K, D, Tile};
 };
 
 struct StripParams : Op::Args {
@@ -24,6 +24,26 @@ struct StripParams : Op::Args {
 template <class T>
 __device__ __forceinline__ T* element(const Matrix& matrix, int64_t row, int64_t col) {
   return static_cast<T*>(matrix.data) + row * matrix.row_stride + col * matrix.col_stride;
+}
+
+// Lets the next kernel start, and waits for the one before. Meanwhile a block that may have started early asks L2 for
+// the chunks that it will load, which is safe even if that kernel is still writing them.
+template <int Depth, class T, class Has>
+__device__ __forceinline__ void prefetch_and_wait(const T* first, int64_t step, Has has) {
+  release_next_kernel();
+#if __CUDA_ARCH__ >= 900
+  constexpr int kEarlyBlocks = 1024;
+  if (blockIdx.x < kEarlyBlocks) {
+#pragma unroll 1
+    for (int i = 0; i < Depth && has(i); ++i) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i * step));
+  }
+#endif
+  wait_for_previous_kernel();
+}
+
+template <int Depth, class T>
+__device__ __forceinline__ void prefetch_and_wait(const Matrix& matrix, const Share& share) {
+  prefetch_and_wait<Depth>(element<T>(matrix, share.row, share.col), share.step * matrix.col_stride, [&](int i) { return share.has(i); });
 }
 
 // The elements of larger magnitude in two words of packed floats, with any signs. NaN wins.
@@ -109,7 +129,7 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
     T* target = static_cast<T*>(matrix.data) + row * matrix.row_stride + col;
     if (col + N <= matrix.cols && is_aligned(target)) [[likely]] {
       *reinterpret_cast<Chunk*>(target) = *this;
-    } else {
+    } else if (col < matrix.cols) {
       scatter(*this, target, matrix.cols - col);
     }
   }

@@ -7,35 +7,41 @@ namespace hilt::cast {
 
 template <Family F, DType D, int kDepth = 4>
 struct Dequantize : Kernel<F, Kind::Dequantize, D> {
-  static constexpr int kMaxThreads = 128;
+  static constexpr int kMaxThreads = 256;
   static constexpr int kChunk = 16 / size_of(D);
 
   struct Params : StripParams {
     int row_shift, col_shift;  // From an element's coordinates to its scale's.
+    int64_t scale_step;        // In bytes, from one chunk of a thread to its next.
   };
 
   template <class Scale>
-  static __device__ __forceinline__ void load_scales(uint32_t (&bits)[kDepth], const Params& params, const Share& share) {
+  static __device__ __forceinline__ void load_scales(uint32_t (&bits)[kDepth], const char* first, int64_t step, const Share& share) {
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) {
-      const int64_t row = share.row >> params.row_shift, col = share.col_of(i) >> params.col_shift;
-      if (share.has(i)) bits[i] = *element<Scale>(params.scale, row, col);
+      if (share.has(i)) bits[i] = *reinterpret_cast<const Scale*>(first + i * step);
     }
   }
 
   template <int PerByte>
   static __device__ __forceinline__ void convert(const Params& params, const Share& share) {
     using Bytes = Chunk<uint8_t, kChunk / PerByte>;
-    Bytes held[kDepth];
-    Bytes::load(held, params.in, {share.row, share.col / PerByte, share.step / PerByte, ceil_div(share.span, PerByte)});
+    constexpr int kShift = PerByte - 1;
+    const Share packed{share.row, share.col >> kShift, share.step >> kShift, (share.span + kShift) >> kShift};
+    const int64_t row = share.row >> params.row_shift, col = share.col >> params.col_shift;
     const bool narrow = params.scale.data && params.scale.dtype != DType::F32;
+    const char* first = narrow ? element<char>(params.scale, row, col) : reinterpret_cast<char*>(element<float>(params.scale, row, col));
+    prefetch_and_wait<kDepth, uint8_t>(params.in, packed);
+
+    Bytes held[kDepth];
+    Bytes::load(held, params.in, packed);
     uint32_t scales[kDepth];
 #pragma unroll
     for (uint32_t& bits : scales) bits = __float_as_uint(1);
     if (narrow) {
-      load_scales<uint8_t>(scales, params, share);
+      load_scales<uint8_t>(scales, first, params.scale_step, share);
     } else if (params.scale.data) {
-      load_scales<uint32_t>(scales, params, share);
+      load_scales<uint32_t>(scales, first, params.scale_step, share);
     }
     const float tensor_scale = PerByte == 2 && params.tensor_scale ? *params.tensor_scale : 1;
 #pragma unroll
@@ -59,8 +65,6 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
 
   static __device__ __forceinline__ void run(const Params& params) {
     const Share share = params.strips.share(blockIdx.x);
-    release_next_kernel();
-    wait_for_previous_kernel();
     params.in.dtype == DType::E2M1 ? convert<2>(params, share) : convert<1>(params, share);
   }
 
@@ -70,9 +74,12 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
     const FormatTraits traits = traits_of(args.format);
     int depth = Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors);
     if (args.tune[0]) depth = args.tune[0];  // TUNE
-    const Strips strips(rows, cols, kChunk, depth);
-    const Params params{{args, strips}, shift(traits.block_rows), shift(traits.block_cols)};
-    return launch_kernel<Dequantize>({strips.blocks(kMaxThreads), kMaxThreads}, params, queue);
+    const Strips strips(rows, cols, kChunk, depth, std::max(traits.block_cols / kChunk, 1));  // Steps are whole blocks.
+    const int64_t blocks_a_step = int64_t{strips.width() * kChunk} >> shift(traits.block_cols);
+    const Params params{{args, strips}, shift(traits.block_rows), shift(traits.block_cols),
+                        blocks_a_step * args.scale.col_stride * size_of(args.scale.dtype)};
+    const int threads = args.tune[1] ? args.tune[1] : 128;  // TUNE
+    return launch_kernel<Dequantize>({strips.blocks(threads), threads}, params, queue);
   }
 
  private:

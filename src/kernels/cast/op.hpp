@@ -21,6 +21,7 @@ enum class Kind {
   ClearMaxima,
   LineMaxima,
   RowsAndColumns,
+  FewRowsAndColumns,
   Dequantize,
   Swizzle,
   Unswizzle,
@@ -30,12 +31,15 @@ enum class Kind {
 // One block of an amax launch covers at least this many elements.
 constexpr int64_t kAmaxBlockElements = 8192;
 
+constexpr int kLargeTile = 128, kSmallTile = 64;
+
 struct Op {
   static constexpr const char* kName = "cast";
 
   struct Traits {
     Kind kind;
     DType dtype;  // Of the float side. Kernels that have none say E4M3.
+    int tile = 0;  // For a kernel that is built for both sides of tile.
 
     bool operator==(const Traits&) const = default;
   };

@@ -1,38 +1,38 @@
 // Floats to FP8 or int8, with one scale for each row.
 //
 // A group of threads keeps a row in registers between finding its maximum and encoding it. Only a row of more than one
-// strip, 32768 elements, has parts that are read twice.
+// strip has parts that are read twice; with a whole block of 1024 threads, a strip is 32768 elements.
 #pragma once
 
 #include "kernels/cast/scaling.cuh"
 
 namespace hilt::cast {
 
-template <Family F, DType D, int kChunk = 16, int kDepth = 2, int MB = 1>
+template <Family F, DType D>
 struct QuantizeRows : Kernel<F, Kind::Rows, D> {
-  static constexpr int kMinBlocks = MB;  // TUNE
-  static constexpr int kMaxThreads = MB > 2 ? 256 : 1024;
+  static constexpr int kMaxThreads = 1024;
+  static constexpr int kChunk = 16, kDepth = 2;
   using Values = Chunk<Float<D>, kChunk>;
 
-  static __device__ __forceinline__ void run(const StripParams& params) {
-    const Strips& strips = params.strips;
+  static __device__ __forceinline__ void run(const StripParams& params) { quantize(params, params.strips); }
+
+  static __device__ __forceinline__ void quantize(const Op::Args& args, const Strips& strips) {
     const int64_t row = strips.group(blockIdx.x);
     Share share = strips.share(row, 0);
-    release_next_kernel();
-    wait_for_previous_kernel();
+    prefetch_and_wait<kDepth, Float<D>>(args.in, share);
 
     Values held[kDepth];
     float largest = 0;
     int strip = 0;
     while (true) {
-      Values::load(held, params.in, share);
+      Values::load(held, args.in, share);
       largest = amax_of(held, largest);
       if (strip + 1 == strips.per_row()) break;
       share = strips.share(row, ++strip);
     }
-    const DType dtype = params.out.dtype;
+    const DType dtype = args.out.dtype;
     const float scale = dynamic_scale(group_max(largest, strips.width()), largest_of(dtype));
-    if (row < params.in.rows && (threadIdx.x & (strips.width() - 1)) == 0) *element<float>(params.scale, row, 0) = scale;
+    if (row < args.in.rows && (threadIdx.x & (strips.width() - 1)) == 0) *element<float>(args.scale, row, 0) = scale;
 
     const Divider divide(scale);
     while (true) {
@@ -40,17 +40,17 @@ struct QuantizeRows : Kernel<F, Kind::Rows, D> {
       for (int i = 0; i < kDepth; ++i) {
         if (!share.has(i)) break;
         const Floats scaled(held[i], divide);
-        (dtype == DType::I8 ? scaled.to_int8() : scaled.to_fp8(dtype)).store(params.out, row, share.col_of(i));
+        (dtype == DType::I8 ? scaled.to_int8() : scaled.to_fp8(dtype)).store(args.out, row, share.col_of(i));
       }
       if (strip == 0) break;
-      Values::load(held, params.in, share = strips.share(row, --strip));
+      Values::load(held, args.in, share = strips.share(row, --strip));
     }
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
-    // With few rows the time is one row's latency, so more threads share each.
-    int depth = rows <= queue.multiprocessors && cols <= kMaxThreads * kChunk ? 1 : kDepth;
+    const bool short_rows = cols <= kMaxThreads / 2 * kChunk;
+    int depth = short_rows ? Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors) : kDepth;
     if (args.tune[0]) depth = args.tune[0];  // TUNE
     const Strips strips(rows, cols, kChunk, depth, 1, kMaxThreads);
     const int threads = std::max(strips.width(), 128);

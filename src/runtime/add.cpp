@@ -39,7 +39,9 @@ struct Adder {
   AddImpl impl;
 
   bool has_vectors(const sum::Operand& x) const {
-    const auto aligned = [&](int64_t stride) { return rows_aligned(x.data, stride * size_of(dtype), sum::kVectorBytes); };
+    const auto aligned = [&](int64_t stride) {
+      return rows_aligned(x.data, stride * size_of(dtype), sum::kVectorBytes);
+    };
     return x.col_stride == 0 || (x.col_stride == 1 && std::ranges::all_of(x.row_strides, aligned));
   }
 
@@ -56,7 +58,8 @@ struct Adder {
     } else if (const int64_t body = size - size % (sum::kVectorBytes / bytes);
                dims.size() == 1 && body >= kLongRow && body < size) {
       launch(std::array{Dim{body, a_stride, b_stride}}, a, b, out);
-      launch(std::array{Dim{size - body, a_stride, b_stride}}, a + body * a_stride * bytes, b + body * b_stride * bytes, out + body * bytes);
+      launch(std::array{Dim{size - body, a_stride, b_stride}}, a + body * a_stride * bytes, b + body * b_stride * bytes,
+             out + body * bytes);
     } else {
       launch(dims, a, b, out);
     }
@@ -69,7 +72,8 @@ struct Adder {
       args.a.row_strides[i - 1] = dims[i].a_stride;
       args.b.row_strides[i - 1] = dims[i].b_stride;
     }
-    const bool vectors = has_vectors(args.a) && has_vectors(args.b) && rows_aligned(out, args.cols * size_of(dtype), sum::kVectorBytes);
+    const bool vectors =
+        has_vectors(args.a) && has_vectors(args.b) && rows_aligned(out, args.cols * size_of(dtype), sum::kVectorBytes);
     run_kernel<sum::Op>(context, {impl, dtype, vectors}, args);
   }
 };
@@ -79,7 +83,8 @@ struct Adder {
 void add(const Context& context, std::span<const int64_t> shape, DType dtype, const Addend& a, const Addend& b,
          void* out, AddImpl impl) {
   require(is_float(dtype) || dtype == DType::F64, "dtype is ", dtype, ", but must be fp16, bf16, fp32 or fp64");
-  require(impl == AddImpl::Cute || impl == AddImpl::Cutlass, "impl is ", static_cast<int>(impl), ", which is not a hilt::AddImpl");
+  require(impl == AddImpl::Cute || impl == AddImpl::Cutlass, "impl is ", static_cast<int>(impl),
+          ", which is not a hilt::AddImpl");
   require(a.strides.size() == shape.size() && b.strides.size() == shape.size(), "a and b have ", a.strides.size(),
           " and ", b.strides.size(), " strides, but need ", shape.size());
   if (std::ranges::count(shape, 0)) return;

@@ -12,7 +12,7 @@ namespace {
 using cast::Kind;
 
 // Up to these sizes, one block can walk a whole row or column sooner than three kernels can run.
-constexpr int64_t kFewRows = 256, kShortRow = 32768;
+constexpr int64_t kFewRows = 128, kShortRow = 32768;
 
 bool is_dense(const Matrix& matrix) { return matrix.col_stride == 1 && matrix.row_stride == matrix.cols; }
 
@@ -36,7 +36,7 @@ int64_t most_maxima(const Context& context) { return 4 * device_of(context).mult
 // Small tiles, if large ones would leave multiprocessors idle.
 int tile_for(const Context& context, const Matrix& x) {
   const int64_t tiles = ceil_div(x.rows, cast::kLargeTile) * ceil_div(x.cols, cast::kLargeTile);
-  return tiles < 2 * device_of(context).multiprocessors ? cast::kSmallTile : cast::kLargeTile;
+  return tiles < device_of(context).multiprocessors ? cast::kSmallTile : cast::kLargeTile;
 }
 
 void require_destination(const QuantizedMatrix& out, const Matrix& x, const char* name) {
@@ -128,13 +128,17 @@ void quantize_rows_and_columns(const Context& context, const Matrix& x, const Qu
   require(out.format == Format::Fp8Row && out_transposed.format == Format::Fp8Row &&
               out.values.dtype == out_transposed.values.dtype,
           "out and out_transposed must both be fp8_row, with one element type");
-  cast::Op::Args args{.in = x, .out = out.values, .scale = out.scale, .out_transposed = out_transposed.values,
+  cast::Op::Args args{.in = x,
+                      .out = out.values,
+                      .scale = out.scale,
+                      .out_transposed = out_transposed.values,
                       .column_scale = out_transposed.scale};
   if (x.rows <= kFewRows && x.cols <= kShortRow) return run_cast(context, Kind::FewRowsAndColumns, x.dtype, args);
   args.maxima_count = x.rows + x.cols;
   args.maxima = take_floats(context, args.maxima_count);
   run_cast(context, Kind::ClearMaxima, DType::E4M3, args);
-  for (Kind kind : {Kind::LineMaxima, Kind::RowsAndColumns}) run_cast(context, kind, x.dtype, args, tile_for(context, x));
+  for (Kind kind : {Kind::LineMaxima, Kind::RowsAndColumns})
+    run_cast(context, kind, x.dtype, args, tile_for(context, x));
 }
 
 void saturated_cast(const Context& context, const Matrix& x, const float* scale, const Matrix& out, bool transpose) {
@@ -149,7 +153,8 @@ void saturated_cast(const Context& context, const Matrix& x, const float* scale,
   cast::Op::Args args =
       crosses ? cast::Op::Args{.in = source.transposed(), .out_transposed = out} : elementwise(source, out);
   args.static_scale = scale;
-  run_cast(context, crosses ? Kind::SaturateTransposed : Kind::Saturate, x.dtype, args, crosses ? tile_for(context, x) : 0);
+  run_cast(context, crosses ? Kind::SaturateTransposed : Kind::Saturate, x.dtype, args,
+           crosses ? tile_for(context, x) : 0);
 }
 
 void swizzle_scales(const Context& context, const Matrix& scale, const Vector& out) {

@@ -67,7 +67,6 @@ void run_kernel(const Context& context, const typename Op::Traits& traits, const
     if (!forced) break;
   }
   if (!chosen) fail("this build of hilt has no such ", Op::kName, " kernel");
-  if constexpr (requires { args.tune; }) if (forced) const_cast<int&>(args.tune[0]) = forced->option("depth", 0), const_cast<int&>(args.tune[1]) = forced->option("threads", 0);  // TUNE
   chosen->launch(args, device, context);
 }
 

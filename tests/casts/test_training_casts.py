@@ -16,7 +16,9 @@ SHAPES = [
     (400, 264),
     (2, 3, 64),
     (0, 8),
-    (8, 0), (300, 0), (0, 40000),
+    (8, 0),
+    (300, 0),
+    (0, 40000),
     (0, 0),
     (0, 2, 3),
 ]
@@ -49,7 +51,7 @@ def test_any_shape(device, source, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("source", FLOATS)
-@pytest.mark.parametrize("shape", [(2100, 2312), (2051, 2309), (200, 14336), (3, 40000)])
+@pytest.mark.parametrize("shape", [(2100, 2312), (2051, 2309), (100, 14336), (3, 40000)])
 def test_many_tiles_and_long_rows(source, shape):
     x = varied(*shape, device="cuda", dtype=source)
     assert_casts_as_reference(x, E4M3)
@@ -58,7 +60,7 @@ def test_many_tiles_and_long_rows(source, shape):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout(device, layout):
-    for shape in [(140, 272), (300, 72), (9, 37), (1, 50), (50, 1)]:
+    for shape in [(100, 272), (300, 72), (9, 37), (1, 50), (50, 1)]:
         x = LAYOUTS[layout](varied(*shape, device=device))
         assert_casts_as_reference(x, E4M3)
         assert_quantizes_both_ways(x, E4M3)
@@ -82,10 +84,10 @@ def test_products_saturate_but_infinite_inputs_do_not(device, dtype):
     assert_same(hilt.saturated_cast(x, 2.0, dtype).float(), torch.tensor([6, largest, -largest, torch.nan, torch.nan]))
 
 
-@pytest.mark.parametrize("m", [200, 400])
+@pytest.mark.parametrize("m", [100, 400])
 def test_nan_spoils_one_row_and_one_column_and_zeros_stay_zeros(device, m):
     x = torch.randn(m, 300, device=device)
-    x[150, 7], x[3], x[:, 200] = torch.inf, 0, 0
+    x[70, 7], x[3], x[:, 200] = torch.inf, 0, 0
     rows, columns = map(hilt.dequantize, hilt.quantize_rows_and_columns(x))
-    assert rows.isnan().any(1).nonzero().tolist() == [[150]] and columns.isnan().any(1).nonzero().tolist() == [[7]]
+    assert rows.isnan().any(1).nonzero().tolist() == [[70]] and columns.isnan().any(1).nonzero().tolist() == [[7]]
     assert not rows[3].any() and not columns[200].any()

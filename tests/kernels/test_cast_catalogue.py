@@ -33,7 +33,7 @@ LAST = {
     "quantize_nvfp4": partial(hilt.quantize, format="nvfp4"),
     "quantize_nvfp4_static": partial(hilt.quantize, format="nvfp4", scale=0.3),
     "saturate": lambda x: hilt.saturated_cast(x, 3.0, E4M3),
-    "quantize_few_rows_and_columns": hilt.quantize_rows_and_columns,
+    "quantize_few_rows_and_columns": lambda x: hilt.quantize_rows_and_columns(x[:100]),
     "saturate_transposed_64x64": lambda x: hilt.saturated_cast(x, 3.0, E4M3, True),
     "saturate_transposed_128x128": lambda x: hilt.saturated_cast(many_tiles(x), 3.0, E4M3, True),
     "quantize_rows_and_columns_64x64": lambda x: hilt.quantize_rows_and_columns(x.view(300, 500)),

@@ -51,8 +51,3 @@ def rows() -> Iterator[Row]:
     for label, header, template, families in UNTYPED_KERNELS:
         for family in families:
             yield Row(family, label, f"cast/{header}.cuh", f"cast::{template.format(cpp_family(family))}", "cast")
-    for e, n in (("Fp8Block", "block"), ("Mxfp8", "mxfp8"), ("Mxfp4", "mxfp4"), ("Nvfp4", "nvfp4_static")):  # TUNE
-        for d, mb in ((2, 6), (1, 6)):  # TUNE
-            yield Row("sm90", f"quantize_{n}_bf16_d{d}m{mb}", "cast/blocks.cuh", f"cast::OnePass<Family::Sm90, DType::BF16, cast::{e}Encoder, {d}, {mb}>", "tune")  # TUNE
-    yield Row("sm90", "saturate_bf16_d1", "cast/blocks.cuh", "cast::OnePass<Family::Sm90, DType::BF16, cast::SaturateEncoder, 1>", "tune")  # TUNE
-    yield Row("sm90", "dequantize_bf16_d2", "cast/dequantize.cuh", "cast::Dequantize<Family::Sm90, DType::BF16, 2>", "tune")  # TUNE

@@ -30,7 +30,8 @@ struct Cutlass : Kernel<F, AddImpl::Cutlass, D, Vectors> {
 #pragma unroll
     for (int i = 0; i < Base::kDepth; ++i) {
       fragment[i].clear();
-      cutlass::arch::global_load<Access, sizeof(Access)>(fragment[i], first + i * share.step * col_stride, share.has(i));
+      cutlass::arch::global_load<Access, sizeof(Access)>(fragment[i], first + i * share.step * col_stride,
+                                                         share.has(i));
     }
   }
 

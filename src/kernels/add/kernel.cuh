@@ -20,8 +20,9 @@ struct Kernel {
   static constexpr Family kFamily = F;
   static constexpr Op::Traits kTraits{Impl, D, Vectors};
 
-  using T = std::conditional_t<size_of(D) == 2, std::conditional_t<D == DType::F16, cutlass::half_t, cutlass::bfloat16_t>,
-                               std::conditional_t<D == DType::F32, float, double>>;
+  using T =
+      std::conditional_t<size_of(D) == 2, std::conditional_t<D == DType::F16, cutlass::half_t, cutlass::bfloat16_t>,
+                         std::conditional_t<D == DType::F32, float, double>>;
   static constexpr int kMaxThreads = 256;
   static constexpr int kChunk = Vectors ? kVectorBytes / sizeof(T) : 1;
   static constexpr int kDepth = Vectors ? 2 : 8;
@@ -29,9 +30,8 @@ struct Kernel {
   static Params plan(const Op::Args& args, const Queue& queue) {
     int64_t rows = 1;
     for (int64_t size : args.row_sizes) rows *= size;
-    int depth = Strips::depth_for(rows * args.cols / kChunk, kDepth, queue.multiprocessors);
-    if (args.tune[0]) depth = args.tune[0];  // TUNE
-    return {args, Strips(rows, args.cols, kChunk, depth, 1, args.tune[1] ? args.tune[1] : 32)};
+    const int depth = Strips::depth_for(rows * args.cols / kChunk, kDepth, queue.multiprocessors);
+    return {args, Strips(rows, args.cols, kChunk, depth)};
   }
 };
 

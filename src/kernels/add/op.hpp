@@ -34,7 +34,6 @@ struct Op {
     void* out;
     int64_t cols;
     PerRowDim row_sizes;
-    int tune[2] = {};  // TUNE
   };
 };
 

@@ -19,10 +19,13 @@ __device__ __forceinline__ void encode_share(const Encoder& encode, const Values
   }
 }
 
-template <Family F, DType D, class Encoder, int kDepth = 2, int MB = 1>
+template <Family F, DType D, class Encoder>
 struct OnePass : Kernel<F, Encoder::kKind, D> {
-  static constexpr int kMinBlocks = MB;  // TUNE
   static constexpr int kMaxThreads = 256;
+  static constexpr int kDepth = 2;
+  // FP4 takes more arithmetic for each byte moved, and needs more warps to hide it.
+  static constexpr bool kFp4 = Encoder::kKind == Kind::Mxfp4 || Encoder::kKind == Kind::Nvfp4;
+  static constexpr int kMinBlocks = kFp4 && F == Family::Sm90 && size_of(D) == 2 ? 6 : 1;
   using Values = Chunk<Float<D>, kEncoded>;
 
   static __device__ __forceinline__ void run(const StripParams& params) {
@@ -35,10 +38,8 @@ struct OnePass : Kernel<F, Encoder::kKind, D> {
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
-    int depth = Strips::depth_for(rows * cols / kEncoded, kDepth, 4 * queue.multiprocessors);
-    if (args.tune[0]) depth = args.tune[0];  // TUNE
-    int threads = 128;
-    if (args.tune[1]) threads = args.tune[1];  // TUNE
+    const int depth = Strips::depth_for(rows * cols / kEncoded, kDepth, 4 * queue.multiprocessors);
+    const int threads = kFp4 || depth == 1 ? kMaxThreads / 2 : kMaxThreads;
     const Strips strips(rows, cols, kEncoded, depth, Encoder::kLanes);
     return launch_kernel<OnePass>({strips.blocks(threads), threads}, StripParams{args, strips}, queue);
   }
@@ -94,13 +95,13 @@ struct TwoPasses : Kernel<F, Encoder::kDynamicKind, D> {
     // One block needs no barrier, and a cluster's costs far less than a grid's.
     constexpr int kCheapBlocks = F == Family::Sm90 ? 8 : 1;
     const Strips shallow(rows, cols, kEncoded, 1), deep(rows, cols, kEncoded, kDepth);
-    const bool is_cheap = deep.blocks(kMaxThreads) <= (args.tune[0] ? args.tune[0] : 2) * kCheapBlocks;  // TUNE
+    const bool is_cheap = deep.blocks(kMaxThreads) <= kCheapBlocks;
     const int room = is_cheap ? kCheapBlocks : queue.multiprocessors;
     const Strips& strips = shallow.blocks(kMaxThreads) <= room ? shallow : deep;
     const int threads = strips.blocks(kMaxThreads / 2) <= room ? kMaxThreads / 2 : kMaxThreads;
     const Params params{{args, strips}, strips.blocks(threads), is_cheap};
     if (is_cheap) {
-      const int blocks = std::min<int64_t>({params.turns, args.maxima_count, room});
+      const int blocks = std::min(params.turns, args.maxima_count);
       return launch_kernel<TwoPasses>({.blocks = blocks, .threads = threads, .cluster = blocks}, params, queue);
     }
     // A process that is limited to part of the GPU has room for fewer blocks than the device reports.

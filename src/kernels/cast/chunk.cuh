@@ -43,7 +43,8 @@ __device__ __forceinline__ void prefetch_and_wait(const T* first, int64_t step, 
 
 template <int Depth, class T>
 __device__ __forceinline__ void prefetch_and_wait(const Matrix& matrix, const Share& share) {
-  prefetch_and_wait<Depth>(element<T>(matrix, share.row, share.col), share.step * matrix.col_stride, [&](int i) { return share.has(i); });
+  prefetch_and_wait<Depth>(element<T>(matrix, share.row, share.col), share.step * matrix.col_stride,
+                           [&](int i) { return share.has(i); });
 }
 
 // The elements of larger magnitude in two words of packed floats, with any signs. NaN wins.
@@ -60,7 +61,8 @@ __device__ __forceinline__ uint32_t larger_magnitudes(uint32_t a, uint32_t b) {
 #else
   } else {
     using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
-    reinterpret_cast<Pair&>(larger) = __hmax2_nan(__habs2(reinterpret_cast<Pair&>(a)), __habs2(reinterpret_cast<Pair&>(b)));
+    reinterpret_cast<Pair&>(larger) =
+        __hmax2_nan(__habs2(reinterpret_cast<Pair&>(a)), __habs2(reinterpret_cast<Pair&>(b)));
 #endif
   }
   return larger;
@@ -92,7 +94,8 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
   }
 
   // Loads chunks that lie `step` elements apart in memory, and whose own elements lie `stride` apart. Chunk i has
-  // count(i) elements, and the rest read as zero. `regular` says that each is full or empty, and aligned like the first.
+  // count(i) elements, and the rest read as zero. `regular` says that each is full or empty, and aligned like the
+  // first.
   template <int Depth, class Count>
   static __device__ __forceinline__ void load(Chunk (&chunks)[Depth], const T* first, int64_t step, int64_t stride,
                                               bool regular, Count count) {
@@ -138,7 +141,8 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
     uint32_t largest = larger_magnitudes<T>(words[0], words[1]);
 #pragma unroll
     for (int i = 2; i < N / kPerWord; ++i) largest = larger_magnitudes<T>(largest, words[i]);
-    return kPerWord == 1 ? unpack<T>(largest, 0) : max_keeping_nan(fabsf(unpack<T>(largest, 0)), fabsf(unpack<T>(largest, 1)));
+    return kPerWord == 1 ? unpack<T>(largest, 0)
+                         : max_keeping_nan(fabsf(unpack<T>(largest, 0)), fabsf(unpack<T>(largest, 1)));
   }
 
   // How many of a chunk's elements lie in a row that has `left` more.

@@ -5,10 +5,10 @@
 
 namespace hilt::cast {
 
-template <Family F, DType D, int kDepth = 4>
+template <Family F, DType D>
 struct Dequantize : Kernel<F, Kind::Dequantize, D> {
   static constexpr int kMaxThreads = 256;
-  static constexpr int kChunk = 16 / size_of(D);
+  static constexpr int kChunk = 16 / size_of(D), kDepth = 4;
 
   struct Params : StripParams {
     int row_shift, col_shift;  // From an element's coordinates to its scale's.
@@ -16,7 +16,8 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
   };
 
   template <class Scale>
-  static __device__ __forceinline__ void load_scales(uint32_t (&bits)[kDepth], const char* first, int64_t step, const Share& share) {
+  static __device__ __forceinline__ void load_scales(uint32_t (&bits)[kDepth], const char* first, int64_t step,
+                                                     const Share& share) {
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) {
       if (share.has(i)) bits[i] = *reinterpret_cast<const Scale*>(first + i * step);
@@ -30,7 +31,8 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
     const Share packed{share.row, share.col >> kShift, share.step >> kShift, (share.span + kShift) >> kShift};
     const int64_t row = share.row >> params.row_shift, col = share.col >> params.col_shift;
     const bool narrow = params.scale.data && params.scale.dtype != DType::F32;
-    const char* first = narrow ? element<char>(params.scale, row, col) : reinterpret_cast<char*>(element<float>(params.scale, row, col));
+    const char* first = narrow ? element<char>(params.scale, row, col)
+                               : reinterpret_cast<char*>(element<float>(params.scale, row, col));
     prefetch_and_wait<kDepth, uint8_t>(params.in, packed);
 
     Bytes held[kDepth];
@@ -72,21 +74,23 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
     const auto [rows, cols] = std::pair(args.out.rows, args.out.cols);
     const auto shift = [](unsigned block) { return block == FormatTraits::kAll ? 63 : std::countr_zero(block); };
     const FormatTraits traits = traits_of(args.format);
-    int depth = Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors);
-    if (args.tune[0]) depth = args.tune[0];  // TUNE
+    const int depth = std::max(Strips::depth_for(rows * cols / kChunk, kDepth, 2 * queue.multiprocessors), 2);
     const Strips strips(rows, cols, kChunk, depth, std::max(traits.block_cols / kChunk, 1));  // Steps are whole blocks.
     const int64_t blocks_a_step = int64_t{strips.width() * kChunk} >> shift(traits.block_cols);
-    const Params params{{args, strips}, shift(traits.block_rows), shift(traits.block_cols),
+    const Params params{{args, strips},
+                        shift(traits.block_rows),
+                        shift(traits.block_cols),
                         blocks_a_step * args.scale.col_stride * size_of(args.scale.dtype)};
-    const int threads = args.tune[1] ? args.tune[1] : 128;  // TUNE
-    return launch_kernel<Dequantize>({strips.blocks(threads), threads}, params, queue);
+    return launch_kernel<Dequantize>({strips.blocks(kMaxThreads), kMaxThreads}, params, queue);
   }
 
  private:
   static __device__ __forceinline__ auto decode(const Chunk<uint8_t, kChunk>& bytes, DType dtype) {
     return decode_bytes(bytes, dtype);
   }
-  static __device__ __forceinline__ auto decode(const Chunk<uint8_t, kChunk / 2>& bytes, DType) { return decode_e2m1(bytes); }
+  static __device__ __forceinline__ auto decode(const Chunk<uint8_t, kChunk / 2>& bytes, DType) {
+    return decode_e2m1(bytes);
+  }
 };
 
 }  // namespace hilt::cast

@@ -42,7 +42,9 @@ struct Floats {
 
   // For values that round into [-127, 127]. NaN becomes 0.
   __device__ __forceinline__ Chunk<uint8_t, N> to_int8() const {
-    const auto pair = [&](int i) { return __byte_perm(__float2int_rn(values[i]), __float2int_rn(values[i + 1]), 0x40); };
+    const auto pair = [&](int i) {
+      return __byte_perm(__float2int_rn(values[i]), __float2int_rn(values[i + 1]), 0x40);
+    };
     Chunk<uint8_t, N> bytes;
 #pragma unroll
     for (int i = 0; i < N; i += 4) bytes.words[i / 4] = __byte_perm(pair(i), pair(i + 2), 0x5410);
@@ -75,6 +77,34 @@ struct Floats {
     return fminf(fminf(by_halves, by_ones), by_twos);
   }
 };
+
+// What to_e2m1 gives for a chunk times a power of two, two values at a time: such a product is exact in bf16.
+template <int N>
+__device__ __forceinline__ Chunk<uint8_t, N / 2> scaled_to_e2m1(const Chunk<__nv_bfloat16, N>& chunk, float power) {
+  const auto both = [](float value) { return __float2bfloat162_rn(value); };
+  // A code in bytes 0 and 2.
+  const auto codes = [&](int word) {
+    constexpr float kRounder = 128;
+    const uint32_t signs = chunk.words[word] & 0x80008000, magnitudes = chunk.words[word] & 0x7fff7fff;
+    const auto scaled = __hmul2_rn(reinterpret_cast<const __nv_bfloat162&>(magnitudes), both(power));
+    const auto line = [&](float slope, float offset) { return __hfma2(scaled, both(slope), both(kRounder + offset)); };
+    const auto lowest = __hmin2(__hmin2(line(2, 0), line(1, 2)), __hmin2(line(0.5f, 4), both(kRounder + 7)));
+    return reinterpret_cast<const uint32_t&>(lowest) + (signs >> 12);
+  };
+  Chunk<uint8_t, N / 2> bytes;
+#pragma unroll
+  for (int i = 0; i < N / 2; i += 4) {
+    const uint32_t low = __byte_perm(codes(i), codes(i + 1), 0x6240),
+                   high = __byte_perm(codes(i + 2), codes(i + 3), 0x6240);
+    bytes.words[i / 4] = __byte_perm(low, high, 0x5410) + 16 * __byte_perm(low, high, 0x7632);
+  }
+  return bytes;
+}
+
+template <class T, int N>
+__device__ __forceinline__ Chunk<uint8_t, N / 2> scaled_to_e2m1(const Chunk<T, N>& chunk, float power) {
+  return Floats(chunk, [&](float value) { return value * power; }).to_e2m1();
+}
 
 // For e4m3, e5m2 and int8.
 template <int N>

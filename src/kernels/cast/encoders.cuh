@@ -68,12 +68,12 @@ struct MxEncoder : BlockEncoder<Name, K> {
     const bool finite = isfinite(amax);
     const int exponent = max(static_cast<int>((__float_as_uint(amax) + carry) >> 23) - top_exponent, 0);
     const float inverse = finite ? __int_as_float((254 - exponent) << 23) : NAN;
-    const Floats scaled(chunk, [&](float value) { return value * inverse; });
     const uint8_t scale = finite ? exponent : 255;
     if constexpr (kFp4) {
-      const auto bytes = scaled.to_e2m1();
+      const auto bytes = scaled_to_e2m1(chunk, inverse);
       this->write(at, finite ? bytes : decltype(bytes){}, scale);
     } else {
+      const Floats scaled(chunk, [&](float value) { return value * inverse; });
       this->write(at, scaled.to_fp8(this->args.out.dtype), scale);
     }
   }

@@ -38,7 +38,7 @@ struct Op {
 
   struct Traits {
     Kind kind;
-    DType dtype;  // Of the float side. Kernels that have none say E4M3.
+    DType dtype;   // Of the float side. Kernels that have none say E4M3.
     int tile = 0;  // For a kernel that is built for both sides of tile.
 
     bool operator==(const Traits&) const = default;
@@ -56,7 +56,6 @@ struct Op {
     Format format = Format::Fp8Tensor;  // Only Dequantize is told it at run time.
     Matrix out_transposed{};
     Matrix column_scale{};
-    int tune[2] = {};  // TUNE
   };
 };
 

@@ -50,11 +50,11 @@ struct QuantizeRows : Kernel<F, Kind::Rows, D> {
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
     const bool short_rows = cols <= kMaxThreads / 2 * kChunk;
-    int depth = short_rows ? Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors) : kDepth;
-    if (args.tune[0]) depth = args.tune[0];  // TUNE
+    const int depth = short_rows ? Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors) : kDepth;
     const Strips strips(rows, cols, kChunk, depth, 1, kMaxThreads);
     const int threads = std::max(strips.width(), 128);
-    return launch_kernel<QuantizeRows>({ceil_div(rows * strips.width(), threads), threads}, StripParams{args, strips}, queue);
+    return launch_kernel<QuantizeRows>({ceil_div(rows * strips.width(), threads), threads}, StripParams{args, strips},
+                                       queue);
   }
 };
 

@@ -51,7 +51,8 @@ class ColumnMaxima {
     if (threadIdx.x < Side) {
       const T* column = &all[0][0] + threadIdx.x;
 #pragma unroll
-      for (int i = 0; i < kPatches; ++i) largest = max_keeping_nan(largest, fabsf(static_cast<float>(column[i * Side])));
+      for (int i = 0; i < kPatches; ++i)
+        largest = max_keeping_nan(largest, fabsf(static_cast<float>(column[i * Side])));
     }
     return largest;
   }

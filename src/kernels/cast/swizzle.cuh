@@ -28,7 +28,8 @@ struct Swizzle : Kernel<F, K> {
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    return launch_kernel<Swizzle>({(kForwards ? args.out : args.in).cols / (4 * kMaxThreads), kMaxThreads}, args, queue);
+    return launch_kernel<Swizzle>({(kForwards ? args.out : args.in).cols / (4 * kMaxThreads), kMaxThreads}, args,
+                                  queue);
   }
 };
 

@@ -25,29 +25,31 @@ struct Tile {
   const Op::Args& args;
   const int down = threadIdx.x / kPatches, across = threadIdx.x % kPatches;  // This thread's patch.
   int64_t first_row, first_col;
+  int live_rows, live_cols;  // Of the patch, inside the matrix.
   Values patch[kPatch];
 
   // Waits for the kernel before, and loads a tile. They are counted along the rows.
   __device__ __forceinline__ Tile(const TileParams& params, uint32_t index)
       : args(params),
         first_row(int64_t{index / params.tiles_across} * Side),
-        first_col(int64_t{index % params.tiles_across} * Side) {
-    prefetch_and_wait<kPatch>(element<T>(args.in, row(), col()), args.in.row_stride, [&](int i) { return count(i) > 0; });
+        first_col(int64_t{index % params.tiles_across} * Side),
+        live_cols(Values::within(args.in.cols - col())) {
+    const int i = across % kPatch;  // Between them, neighbouring threads touch every line of memory in their rows.
+    prefetch_and_wait<1>(element<T>(args.in, row() + i, col()), 0,
+                         [&](int) { return row() + i < args.in.rows && live_cols > 0; });
     load();
   }
 
   __device__ __forceinline__ int64_t row() const { return first_row + down * kPatch; }
   __device__ __forceinline__ int64_t col() const { return first_col + across * kPatch; }
 
-  // The elements of the patch's row i that are in the matrix.
-  __device__ __forceinline__ int count(int i) const {
-    return i < Values::within(args.in.rows - row()) ? Values::within(args.in.cols - col()) : 0;
-  }
-
+  // Follows any change to first_row.
   __device__ __forceinline__ void load() {
     const Matrix& in = args.in;
-    const bool regular = count(0) % kPatch == 0 && in.row_stride * sizeof(T) % alignof(Values) == 0;
-    Values::load(patch, element<T>(in, row(), col()), in.row_stride, in.col_stride, regular, [&](int i) { return count(i); });
+    const bool regular = live_cols % kPatch == 0 && in.row_stride * sizeof(T) % alignof(Values) == 0;
+    live_rows = Values::within(in.rows - row());
+    Values::load(patch, element<T>(in, row(), col()), in.row_stride, in.col_stride, regular,
+                 [&](int i) { return i < live_rows ? live_cols : 0; });
   }
 
   // scaling(i) gives the function that scales the tile's row i.
@@ -55,11 +57,12 @@ struct Tile {
   __device__ __forceinline__ void write(DType dtype, Scaling scaling) const {
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) {
-      if (count(i) > 0) Floats(patch[i], scaling(down * kPatch + i)).to_fp8(dtype).store(args.out, row() + i, col());
+      if (i < live_rows) Floats(patch[i], scaling(down * kPatch + i)).to_fp8(dtype).store(args.out, row() + i, col());
     }
   }
 
-  // Likewise for column i. The exclusive or spreads a column of chunks over the banks. Two calls need a barrier between.
+  // Likewise for column i. The exclusive or spreads a column of chunks over the banks. Two calls need a barrier
+  // between.
   template <class Scaling>
   __device__ __forceinline__ void write_transposed(Scaling scaling) const {
     __shared__ Chunk<uint8_t, kPatch> staged[Side][kPatches];
@@ -104,7 +107,8 @@ struct Fp8Block2d : TileKernel<Fp8Block2d<F, D>, Kernel<F, Kind::Fp8Block2d, D>,
 };
 
 template <Family F, DType D, int Side>
-struct SaturateTransposed : TileKernel<SaturateTransposed<F, D, Side>, Kernel<F, Kind::SaturateTransposed, D, Side>, Side> {
+struct SaturateTransposed
+    : TileKernel<SaturateTransposed<F, D, Side>, Kernel<F, Kind::SaturateTransposed, D, Side>, Side> {
   static __device__ __forceinline__ void run(const TileParams& params) {
     const Tile<Float<D>, Side> tile(params, blockIdx.x);
     const Multiplier multiply{*params.static_scale};

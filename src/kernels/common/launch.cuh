@@ -41,7 +41,8 @@ template <class Kernel>
 constexpr int kMinBlocksOf<Kernel> = Kernel::kMinBlocks;
 
 template <class Kernel, class Params>
-__global__ void __launch_bounds__(Kernel::kMaxThreads, kMinBlocksOf<Kernel>) kernel_entry(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(Kernel::kMaxThreads, kMinBlocksOf<Kernel>)
+    kernel_entry(const __grid_constant__ Params params) {
   Kernel::run(params);
 }
 

@@ -40,7 +40,9 @@ class Strips {
   constexpr int width() const { return 1 << width_log2_; }
   constexpr int depth() const { return depth_; }
   constexpr int64_t per_row() const { return per_row_; }
-  constexpr int64_t blocks(int threads) const { return std::max<int64_t>(ceil_div(rows_ * per_row_ * width(), threads), 1); }
+  constexpr int64_t blocks(int threads) const {
+    return std::max<int64_t>(ceil_div(rows_ * per_row_ * width(), threads), 1);
+  }
 
   // This thread's share, when threads take strips in order and its block stands for block `block`.
   __device__ __forceinline__ Share share(int64_t block) const {

@@ -27,17 +27,17 @@ install() {
 }
 
 # Where PyTorch's version is open, the solver takes the newest one for that Python.
-install hilt python=3.10 'pytorch=2.9=cpu*'
+install hilt python=3.10 'pytorch=2.9.*=cpu*'
 for python in 3.11 3.12 3.13 3.14; do install hilt "python=$python" 'pytorch=*=cpu*'; done
 
-install hilt-python hilt-kernels-sm90 'libhilt=*=cuda12*' python=3.10 'pytorch=2.9=cpu*' pytest
+install hilt-python hilt-kernels-sm90 'libhilt=*=cuda12*' python=3.10 'pytorch=2.9.*=cpu*' pytest
 [[ $(cd "$scratch/env/lib/hilt" && echo libhilt_sm*) == libhilt_sm90.so ]] || fail "more than one target was installed"
 (activate "$scratch/env" && run_pytest tests/packaging/test_binaries.py)
 
 step "Creating examples/environment.yml"
 sed "s|\./build/channel|$url|" examples/environment.yml > "$scratch/environment.yml"
 rm -rf "$scratch/env"
-"$tool" env create --yes --quiet --prefix "$scratch/env" --file "$scratch/environment.yml"
+CONDA_CHANNELS=conda-forge "$tool" env create --yes --quiet --prefix "$scratch/env" --file "$scratch/environment.yml"
 smoke
 
 for driver in 12.9 13.0; do

@@ -3,7 +3,6 @@ name: hilt-example
 channels:
   - ./build/channel  # Or the URL of a channel made by ci/publish.sh.
   - conda-forge
-  - nodefaults
 dependencies:
   - hilt=0.1.0=cuda130*
   - python=3.13

@@ -13,7 +13,7 @@ from helpers import (
     exact_quantized,
     integers,
 )
-from hilt import kernels
+from hilt import kernels, scaled_mm
 
 import torch
 from generator import catalogue
@@ -73,3 +73,19 @@ def test_exact_on_small_integers(name):
     step = 1024 if schedule == "mma" and tile_m == 16 else 128
     for steps in range(2, 8 if step > 128 else 15):  # The pipeline wraps just after each of these.
         check(tile_m, tile_n, step * steps - 32, options[:1])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("sm80_nonsense", {}, "is not one that GPU 0 can run"),
+        ("sm80_gemm_e5m2_e4m3_mma_16x32", {}, "cannot multiply e4m3 by e4m3"),
+        ("sm80_gemm_e4m3_e4m3_mma_16x32", {"split": 9}, "split is 9, but must be from 1 to 8"),
+        ("sm80_gemm_e4m3_e4m3_mma_16x32", {"splat": 2}, "a GEMM's options are"),
+    ],
+)
+def test_a_forced_kernel_that_cannot_run_is_refused(name, options, message):
+    operands = product_operands(4, 8, 16, "cuda")
+    with pytest.raises(ValueError, match=message), kernels.force(name, **options):
+        scaled_mm(*operands)
+    assert_exact_product(operands)

@@ -1,7 +1,7 @@
 """Matrix products. A tile is named as tokens (M) x rows of weights (N)."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from .row import CPP_DTYPES, Row, cpp_family
@@ -25,64 +25,52 @@ class Tile:
     depth: int = 128
     essential: bool = False
     fast_accum: bool = False
-    tag: str = ""
 
 
-FP8 = [Operands(a, b, rare="e5m2" in (a, b)) for a, b in product(("e4m3",), repeat=2)]  # EXPERIMENT
+FP8 = [Operands(a, b, rare="e5m2" in (a, b)) for a, b in product(("e4m3", "e5m2"), repeat=2)]
 INT8 = [Operands("i8", "i8")]
 BLOCK = [Operands("e4m3", "e4m3", "block")]
 BLOCK2D = [Operands("e4m3", "e4m3", "block2d")]
-WEIGHTS = [("i8", ""), ("e4m3", "mx")]  # EXPERIMENT
-WEIGHTS += [("e2m1", "mx"), ("e2m1", "nv")]
-DECODED = [Operands(a, b, blocks, rare=b == "e5m2") for a in ("bf16", "f16") for b, blocks in WEIGHTS]
+BYTE_WEIGHTS = (("e4m3", ""), ("e5m2", ""), ("i8", ""), ("e4m3", "block"), ("e4m3", "mx"), ("e5m2", "mx"))
+DECODED_BYTES = [Operands(a, b, blocks, rare=b == "e5m2") for a in ("bf16", "f16") for b, blocks in BYTE_WEIGHTS]
+DECODED_FP4 = [Operands(a, "e2m1", blocks) for a in ("bf16", "f16") for blocks in ("mx", "nv")]
+DECODED = DECODED_BYTES + DECODED_FP4
 
 # layout: warps along M, N and K.
+SKINNY_MMA_TILES = (Tile(16, 16, (1, 1, 4), 512), Tile(16, 32, (1, 1, 4), 512, essential=True))
 MMA_TILES = (
-    Tile(16, 16, (1, 1, 8), 1024),
-    Tile(16, 32, (1, 2, 4), 512, essential=True),
-    Tile(16, 32, (1, 1, 4), 512, tag="a"),
-    Tile(16, 64, (1, 2, 4), 512),
+    *SKINNY_MMA_TILES,
     Tile(64, 32, (2, 2, 2), 256),
     Tile(64, 64, (2, 2, 1)),
     Tile(128, 128, (2, 4, 1), essential=True),
 )
-DECODING_MMA_TILES = (
-    Tile(16, 16, (1, 1, 8), 1024),
-    Tile(16, 32, (1, 2, 4), 512, tag="a"),
-    Tile(16, 32, (1, 1, 4), 512, tag="b"),
-    Tile(16, 64, (1, 4, 2), 256),
-    Tile(16, 32, (1, 4, 4), 512, essential=True),
-    Tile(64, 32, (1, 4, 2), 256),
-    Tile(128, 128, (2, 4, 1), 64, essential=True),
-)
+DECODING_MMA_TILES = (*SKINNY_MMA_TILES, Tile(64, 32, (1, 4, 2), 256), Tile(128, 128, (2, 4, 1), 64, essential=True))
 
 SPLIT_TILES = tuple(Tile(m, 64, essential=m in (16, 64)) for m in (16, 32, 48, 64, 96, 128))
-DECODING_SPLIT_TILES = (
-    Tile(16, 64, essential=True),
-    Tile(16, 128),
-    Tile(32, 128),
+SKINNY_TILES = (Tile(16, 64, essential=True), Tile(16, 128))
+DECODING_TILES = (
+    Tile(32, 64),
     Tile(64, 64),
-    Tile(64, 128),
-    Tile(128, 128, depth=64),
+    Tile(128, 64),
+    Tile(128, 128),
+    Tile(256, 64, depth=64),
     Tile(256, 128, depth=64, essential=True),
 )
-FP4_SPLIT_TILES = (Tile(16, 64, depth=256, tag="d"), Tile(16, 128, depth=256, tag="d"))
 
 # layout: consumer warpgroups, pipeline stages.
 NARROW_TILES = (Tile(64, 64, (1, 12)), Tile(128, 64, (2, 8)), Tile(128, 128, (2, 5), essential=True))
 FP8_TILES = (
     *NARROW_TILES,
     Tile(64, 128, (1, 8)),
-    Tile(128, 144, (2, 5)),  # EXPERIMENT
-    # EXPERIMENT *(Tile(128, n, (2, stages)) for n, stages in ((80, 7), (96, 7), (112, 6), (144, 5), (160, 5))),
-    # EXPERIMENT *(Tile(128, n, (2, 4)) for n in (176, 192, 208)),
+    *(Tile(128, n, (2, stages)) for n, stages in ((80, 7), (96, 7), (112, 6), (144, 5), (160, 5))),
+    *(Tile(128, n, (2, 4)) for n in (176, 192, 208)),
     Tile(192, 128, (3, 4)),
     Tile(256, 112, (2, 4)),
     Tile(256, 128, (2, 4)),
     Tile(128, 256, (2, 4), fast_accum=True),
 )
 INT8_TILES = (*NARROW_TILES, Tile(128, 192, (2, 4)), Tile(128, 256, (2, 4)))
-BLOCK2D_TILES = (*NARROW_TILES, Tile(192, 128, (3, 4)), Tile(256, 128, (2, 3)), Tile(256, 128, (2, 4), tag="s"))
+BLOCK2D_TILES = (*NARROW_TILES, Tile(192, 128, (3, 4)), Tile(256, 128, (2, 4)))
 
 KERNELS = {"mma": ("sm80", "MmaGemm"), "split": ("sm90_split", "SplitGemm")}
 KERNELS["persistent"] = ("sm90_persistent", "PersistentGemm")
@@ -94,7 +82,7 @@ def group(family: str, schedule: str, unit: str, operands: Sequence[Operands], t
         if each.rare and not tile.essential:
             continue
         label = (
-            f"gemm_{each.a}_{each.b}{each.blocks}_{schedule}_{tile.m}x{tile.n}{tile.tag}" + "_fast" * tile.fast_accum
+            f"gemm_{each.a}_{each.b}{each.blocks}_{schedule}_{tile.m}x{tile.n}" + "_fast" * tile.fast_accum
         )
         types = [CPP_DTYPES[each.a], CPP_DTYPES[each.b], f"gemm::Blocks::{BLOCKS[each.blocks]}"]
         config = ", ".join([*types, *map(str, (tile.m, tile.n, tile.depth, int(tile.fast_accum)))])
@@ -107,12 +95,13 @@ def group(family: str, schedule: str, unit: str, operands: Sequence[Operands], t
 def rows() -> Iterator[Row]:
     yield from group("sm80", "mma", "direct", FP8 + INT8 + BLOCK, MMA_TILES)
     yield from group("sm80", "mma", "decoding", DECODED, DECODING_MMA_TILES)
-    # EXPERIMENT yield from group("sm89", "mma", "direct", FP8 + BLOCK, MMA_TILES)
+    yield from group("sm89", "mma", "direct", FP8 + BLOCK, MMA_TILES)
     yield from group("sm90", "split", "split", FP8 + INT8, SPLIT_TILES)
     yield from group("sm90", "split", "split", BLOCK, [tile for tile in SPLIT_TILES if tile.m <= 64])
-    yield from group("sm90", "split", "decoding", DECODED, DECODING_SPLIT_TILES)
-    yield from group("sm90", "split", "decoding", [each for each in DECODED if each.b == "e2m1"], FP4_SPLIT_TILES)
+    yield from group("sm90", "split", "skinny", DECODED_BYTES, SKINNY_TILES)
+    yield from group("sm90", "split", "skinny", DECODED_FP4, [replace(tile, depth=256) for tile in SKINNY_TILES])
+    yield from group("sm90", "split", "decoding", DECODED, DECODING_TILES)
     yield from group("sm90", "persistent", "persistent", FP8, FP8_TILES)
-    # EXPERIMENT yield from group("sm90", "persistent", "scaled", INT8, INT8_TILES)
+    yield from group("sm90", "persistent", "scaled", INT8, INT8_TILES)
     yield from group("sm90", "persistent", "scaled", BLOCK, NARROW_TILES)
     yield from group("sm90", "persistent", "scaled", BLOCK2D, BLOCK2D_TILES)

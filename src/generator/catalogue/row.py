@@ -10,6 +10,7 @@ CPP_DTYPES = {
     "f32": "DType::F32",
     "i8": "DType::I8",
     "e2m1": "DType::E2M1",
+    "f64": "DType::F64",
 }
 
 

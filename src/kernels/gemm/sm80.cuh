@@ -40,25 +40,32 @@ struct MmaGemm {
   template <int Rows, int RowBytes>
   class Copier {
     static constexpr int kUnits = RowBytes / 16, kRowStep = kMaxThreads / kUnits, kTurns = ceil_div(Rows, kRowStep);
-    const uint8_t* lines_[kTurns];
-
-    static __device__ __forceinline__ int row(int turn) { return turn * kRowStep + threadIdx.x / kUnits; }
+    const uint8_t* sources_[kTurns];
+    int targets_[kTurns];  // Negative for a row that does not exist.
+    int64_t left_;         // Bytes from this thread's column to the end of a row.
 
    public:
-    template <class Line>
-    __device__ __forceinline__ explicit Copier(Line line) {
-#pragma unroll
-      for (int i = 0; i < kTurns; ++i) lines_[i] = line(row(i));
-    }
-
     // Rows from `rows` on keep what they held, which only affects outputs that do not exist.
-    __device__ __forceinline__ void copy(uint8_t* tile, int step, int rows, uint32_t bytes) const {
+    template <class Line>
+    __device__ __forceinline__ Copier(int rows, int64_t bytes, Line line) {
       const int col = threadIdx.x % kUnits * 16;
-      const uint32_t at = static_cast<uint32_t>(step) * RowBytes + col;
-      const int valid = at < bytes ? min(16u, bytes - at) : 0;
+      left_ = bytes - col;
 #pragma unroll
       for (int i = 0; i < kTurns; ++i) {
-        if (row(i) < min(Rows, rows)) copy_async<16>(tile + swizzled<RowBytes>(row(i), col), lines_[i] + (valid ? at : 0), valid);
+        const int row = i * kRowStep + threadIdx.x / kUnits;
+        sources_[i] = line(row) + (left_ > 0 ? col : 0);
+        targets_[i] = row < min(Rows, rows) ? swizzled<RowBytes>(row, col) : -1;
+      }
+    }
+
+    __device__ __forceinline__ void copy_next(uint8_t* tile) {
+      const int valid = max(int64_t{0}, min(int64_t{16}, left_));
+      left_ -= RowBytes;
+      const int step = left_ > 0 ? RowBytes : 0;
+#pragma unroll
+      for (int i = 0; i < kTurns; ++i) {
+        if (targets_[i] >= 0) copy_async<16>(tile + targets_[i], sources_[i], valid);
+        sources_[i] += step;
       }
     }
   };
@@ -74,17 +81,18 @@ struct MmaGemm {
 
   static __device__ __forceinline__ void multiply(Warp& warp, const Tile<1>& tile, Shared& shared) {
     const Op::Args& args = tile.args;
-    const Copier<kTileM, Config::kRowBytesA> a([&](int row) { return args.a.data + (tile.first_row + row) * args.a.stride; });
-    const Copier<kTileN, Config::kRowBytesB> b([&](int col) { return tile.weights(col); });
+    Copier<kTileM, Config::kRowBytesA> a(args.m - tile.first_row, row_bytes(Config::kA, args.k),
+                                         [&](int row) { return args.a.data + (tile.first_row + row) * args.a.stride; });
+    Copier<kTileN, Config::kRowBytesB> b(kTileN, row_bytes(Config::kB, args.k), [&](int col) { return tile.weights(col); });
     [[maybe_unused]] const auto a_scales = scale_copier<kTileM>(args.a.scales, args.k, [&](int row) { return tile.token_scales(row); });
     [[maybe_unused]] const auto b_scales = scale_copier<kTileN>(args.b.scales, args.k, [&](int col) { return tile.weight_scales(col); });
     const int steps = ceil_div(args.k, kDepth);
 
-    const auto load_step = [&](int step) {
+    const auto load_step = [&](uint32_t step) {
       if (step < steps) {
         Stage& stage = shared.stages[step % kStages];
-        b.copy(stage.b, step, kTileN, row_bytes(Config::kB, args.k));
-        a.copy(stage.a, step, args.m - tile.first_row, row_bytes(Config::kA, args.k));
+        b.copy_next(stage.b);
+        a.copy_next(stage.a);
         if constexpr (Config::kBlocks != Blocks::None) {
           b_scales.copy(stage.scales, step);
           if constexpr (!Config::kDecodes) a_scales.copy(stage.scales + kTileN * Stage::kWords, step);
@@ -100,7 +108,7 @@ struct MmaGemm {
       cute::cp_async_wait<kStages - 2>();
       __syncthreads();
       load_step(step + kStages - 1);
-      warp.multiply(shared.stages[step % kStages], step, steps);
+      warp.multiply(shared.stages[static_cast<uint32_t>(step) % kStages], step, steps);
     }
   }
 

@@ -167,13 +167,16 @@ class DecodingWarp : public WarpTile<Config, Rows, Cols, Depth> {
     for (int j = 0; j < Base::kAcross; ++j) {
       rows[j].read_scales(stage.scales + line(j) * stage.kWords + first_word, sources_[j] + step * Config::kDepth / kBlockLength);
     }
-    with_scale_range(rows, [&](auto rare) {
+    with_scale_range<Decoder>(any_rare_scale(rows), [&](auto rare) {
 #pragma unroll
       for (int k = 0; k < Depth; k += 16) {
         uint32_t a[Base::kDown][4], b[Base::kAcross][2];
         this->load_a(a, stage.a, k);
 #pragma unroll
-        for (int j = 0; j < Base::kAcross; ++j) rows[j].template decode<rare>(b[j], stage.b + 8 * j * Config::kRowBytesB, at, k);
+        for (int j = 0; j < Base::kAcross; ++j) {
+          Decoder::read(b[j], stage.b + 8 * j * Config::kRowBytesB, at, k);
+          rows[j].template decode<rare>(b[j], k);
+        }
         Base::for_each_fragment([&](int i, int j) { mma<Atom>(this->sums[i][j], a[i], b[j]); });
       }
     });

@@ -58,6 +58,27 @@ class Mainloop {
   }
 
  private:
+  struct Step {
+    int stage;
+    float rows[Parts][2], halves[2];  // Block scales.
+  };
+
+  // Scales are read before the product starts, because loads would otherwise queue behind it.
+  __device__ __forceinline__ Step begin() const {
+    Step step{ring_.index};
+    const volatile float* scales = scales_ + step.stage * scale_words_;
+#pragma unroll
+    for (int i = 0; i < 2 * Parts && Scales != Blocks::None; ++i) step.rows[i / 2][i % 2] = scales[row_ + i / 2 * 64 + i % 2 * 8];
+#pragma unroll
+    for (int i = 0; i < 2 && Scales == Blocks::Fp32Tile; ++i) step.halves[i] = scales[Height + i];
+    return step;
+  }
+
+  // Waiting again costs nothing, and keeps ptxas from stalling on the scales between a product's instructions.
+  __device__ __forceinline__ void hold_back_scales() const {
+    if constexpr (Scales != Blocks::None) ring_.wait_until_full();
+  }
+
   // Everything that the next product needs is prepared while this one runs, so that only the additions separate them.
   template <class Release>
   __device__ __forceinline__ void in_turn(Sums& sums, int steps, Release release) {
@@ -65,18 +86,17 @@ class Mainloop {
 #pragma unroll 1
     for (int left = steps; left > 0; --left) {
       if (!arrived) ring_.wait_until_full();
-      const int stage = ring_.index;
+      const Step step = begin();
 #pragma unroll
       for (int part = 0; part < Parts; ++part) {
         Partial partial;
         issue(partial, part, false);
+        if (part == 0) hold_back_scales();
         if (part == Parts - 1) {
           advance();
           arrived = ring_.full[ring_.index].test_wait(ring_.phase);
         }
-        // Waiting again costs nothing, and keeps ptxas from stalling on the scales between the product's instructions.
-        if (Scales != Blocks::None && part < Parts - 1) ring_.wait_until_full();
-        promote<0>(sums[part], partial, stage, part, release);
+        promote<0>(sums[part], partial, step, part, release);
       }
     }
   }
@@ -88,20 +108,20 @@ class Mainloop {
     static_assert(Parts == 1);
     Partial even, odd;
     const auto start = [&](Partial& partial) {
-      const int stage = ring_.index;
       ring_.wait_until_full();
+      const Step step = begin();
       issue(partial, 0, false);
-      if (Scales != Blocks::None) ring_.wait_until_full();  // As in in_turn.
+      hold_back_scales();
       advance();
-      return stage;
+      return step;
     };
 #pragma unroll 1
     for (; steps >= 4; steps -= 4) {
-      const int first = start(even), second = start(odd);
+      const Step first = start(even), second = start(odd);
       promote<1>(sums[0], even, first, 0, release);
-      const int third = start(even);
+      const Step third = start(even);
       promote<1>(sums[0], odd, second, 0, release);
-      const int fourth = start(odd);
+      const Step fourth = start(odd);
       promote<1>(sums[0], even, third, 0, release);
       promote<0>(sums[0], odd, fourth, 0, release);
     }
@@ -134,18 +154,18 @@ class Mainloop {
 
   // Waits until at most `Pending` later products are in flight, then adds this one to the sums.
   template <int Pending, class Release>
-  __device__ __forceinline__ void promote(Part& sums, Partial& partial, int stage, int part, Release release) const {
-    [[maybe_unused]] const float* scales = scales_ + stage * scale_words_;
+  __device__ __forceinline__ void promote(Part& sums, Partial& partial, const Step& step, int part, Release release) const {
+    [[maybe_unused]] const float* scales = scales_ + step.stage * scale_words_;
     [[maybe_unused]] float by_row[2][2];  // For each of the thread's rows, in each half of the width.
     if constexpr (Scales != Blocks::None) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        by_row[i / 2][i % 2] = scales[row_ + 64 * part + i / 2 * 8] * (Scales == Blocks::Fp32Tile ? scales[Height + i % 2] : 1);
+        by_row[i / 2][i % 2] = step.rows[part][i / 2] * (Scales == Blocks::Fp32Tile ? step.halves[i % 2] : 1);
       }
     }
     cute::warpgroup_wait<Pending>();
     pin(partial);
-    if (part == Parts - 1 && Scales != Blocks::Fp32) release(stage);
+    if (part == Parts - 1 && Scales != Blocks::Fp32) release(step.stage);
 #pragma unroll
     for (int i = 0; i < Width / 2; ++i) {
       if constexpr (Scales == Blocks::None) {
@@ -158,7 +178,7 @@ class Mainloop {
       }
     }
     pin(sums);
-    if (part == Parts - 1 && Scales == Blocks::Fp32) release(stage);
+    if (part == Parts - 1 && Scales == Blocks::Fp32) release(step.stage);
   }
 
   __device__ __forceinline__ void issue(Partial& d, int part, bool accumulate) const {

@@ -190,7 +190,7 @@ struct SplitGemm {
 
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (warp >= kWarps) {
-      if constexpr (kTileM > 128) cutlass::arch::warpgroup_reg_dealloc<72>();
+      if constexpr (kTileM > 128 && kWarps > 4) cutlass::arch::warpgroup_reg_dealloc<72>();
       if (warp == kWarps) {
         if (cute::elect_one_sync()) load(params, steps, memory, ring, control);
       } else if (warp == kWarps + 1) {
@@ -199,7 +199,7 @@ struct SplitGemm {
         copy_scales(params, steps, scales, ring);
       }
     } else {
-      if constexpr (kTileM > 128) cutlass::arch::warpgroup_reg_alloc<216>();
+      if constexpr (kTileM > 128 && kWarps > 4) cutlass::arch::warpgroup_reg_alloc<216>();
       const StageMemory stages{memory + kTileM * Config::kRowBytesA, memory, layout.stage_bytes, scales, layout.scale_bytes / 4};
       consume(params, steps, Loop(stages, ring, warp), cluster, control);
     }

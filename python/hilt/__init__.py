@@ -5,9 +5,9 @@ from ._version import __version__
 from .formats import QuantizedTensor
 from .ops.add import add
 from .ops.linear import linear
-from .ops.scaled_mm import scaled_mm
 from .ops.quantize import amax, dequantize, quantize
 from .ops.random import keyed_uniform
+from .ops.scaled_mm import scaled_mm
 from .ops.swizzle import swizzle_scales, unswizzle_scales
 from .ops.training_casts import quantize_rows_and_columns, saturated_cast
 

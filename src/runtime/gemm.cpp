@@ -43,7 +43,8 @@ bool moves_in_pairs(const Matrix& matrix) {
          rows_aligned(matrix.data, matrix.rows == 1 ? 0 : matrix.row_stride * size, 2 * size);
 }
 
-gemm::Epilogue epilogue_at(int64_t row, int64_t col, const Scales& a, const Scales& b, const Finish& finish, const Matrix& out) {
+gemm::Epilogue epilogue_at(int64_t row, int64_t col, const Scales& a, const Scales& b, const Finish& finish,
+                           const Matrix& out) {
   const Vector bias = finish.bias.value_or(Vector{});
   const Matrix residual = finish.residual.value_or(Matrix{});
   const auto corner = [&](const Matrix& matrix) {
@@ -69,8 +70,8 @@ gemm::Epilogue epilogue_at(int64_t row, int64_t col, const Scales& a, const Scal
 
 // `source` is a Matrix that the kernels take as it is, or a QuantizedMatrix that is decoded for them.
 template <class Source>
-void multiply(const Context& context, const Source& source, Scales a, const QuantizedMatrix& weight, const Finish& finish,
-              const Matrix& out, bool fast_accum) {
+void multiply(const Context& context, const Source& source, Scales a, const QuantizedMatrix& weight,
+              const Finish& finish, const Matrix& out, bool fast_accum) {
   const bool gated = finish.activation == Activation::Swiglu;
   Panels b_panels(context, weight.values, kScratchBytes / 2, gated);
   Panels a_panels(context, source, b_panels.is_buffered() ? kScratchBytes / 2 : kScratchBytes);
@@ -86,9 +87,11 @@ void multiply(const Context& context, const Source& source, Scales a, const Quan
   for (int64_t col = 0; col < out.cols; col += b_panels.rows()) {
     for (int64_t row = 0; row < out.rows; row += a_panels.rows()) {
       const int m = a_panels.rows_from(row), n = b_panels.rows_from(col), k = weight.cols;
-      const auto [kernel, options] =
-          gemm::select_plan({m, int64_t{n} << gated, k, a_panels.dtype(), b_panels.dtype(), blocks, gated, fast_accum}, device);
-      gemm::Op::Args args{a_panels.at(row), b_panels.at(col), m, n, k, row, col, out.cols, epilogue_at(row, col, a, b, finish, out), options};
+      const auto [kernel, options] = gemm::select_plan(
+          {m, int64_t{n} << gated, k, a_panels.dtype(), b_panels.dtype(), blocks, gated, fast_accum}, device);
+      gemm::Op::Args args{
+          a_panels.at(row), b_panels.at(col), m, n, k, row, col, out.cols, epilogue_at(row, col, a, b, finish, out),
+          options};
       args.a.scales = a.inner;
       args.b.scales = b.inner;
       kernel.launch(args, device, context);
@@ -113,7 +116,10 @@ QuantizedMatrix take_quantized(const Context& context, const Matrix& x, Format f
   auto* memory = static_cast<uint8_t*>(context.workspace.take(x.rows * stride + scale_bytes + sizeof(float)));
   uint8_t* scales = memory + x.rows * stride;
   const Matrix along_k{scales, traits.scale, rows, cols, cols}, along_m{scales, traits.scale, rows, cols, 1, rows};
-  return {format, x.cols, {memory, traits.element, x.rows, bytes, stride}, format == Format::Fp8Block ? along_m : along_k,
+  return {format,
+          x.cols,
+          {memory, traits.element, x.rows, bytes, stride},
+          format == Format::Fp8Block ? along_m : along_k,
           traits.has_tensor_scale ? reinterpret_cast<float*>(scales + scale_bytes) : nullptr};
 }
 

@@ -24,7 +24,8 @@ Options shrink_to(int bytes, const Op::Traits& kernel, Options options) {
 
 Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = int64_t{ceil_div(problem.m, kernel.tile_m)} * ceil_div(problem.n, kernel.tile_n);
-  const double step = std::max(4e-5 * kernel.tile_m * kernel.tile_n, 4e-3 * (std::min(problem.m, kernel.tile_m) + kernel.tile_n));
+  const double step =
+      std::max(4e-5 * kernel.tile_m * kernel.tile_n, 4e-3 * (std::min(problem.m, kernel.tile_m) + kernel.tile_n));
   return {{}, ceil_div(tiles, multiprocessors) * (2 + step * round_up(problem.k, kernel.depth) / kPromotionDepth)};
 }
 
@@ -63,7 +64,9 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int mu
   }
   Estimate best = estimate_split(kernel, problem, 1, multiprocessors);
   // Beyond these sizes the model does not hold, and a persistent kernel is faster.
-  if (kernel.tile_m > 96 || (problem.m > 128 && kernel.blocks != Blocks::None) || (problem.m > 64 && down > 1 && tiles > multiprocessors)) best.microseconds *= 2;
+  if (kernel.tile_m > 96 || (problem.m > 128 && kernel.blocks != Blocks::None) ||
+      (problem.m > 64 && down > 1 && tiles > multiprocessors))
+    best.microseconds *= 2;
   for (int split : {2, 3, 4, 6, 8}) {
     if (split > steps || tiles * split > (split == 2 ? multiprocessors : reachable)) break;
     const Estimate candidate = estimate_split(kernel, problem, split, multiprocessors);
@@ -87,7 +90,10 @@ Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int
     const double time = 2 + (split > 1 ? 0.3 + 1e-4 * kernel.tile_m * kernel.tile_m : 0) +
                         waves * (ending + ceil_div(steps, split) * kernel.depth * kernel.tile_n * per_weight);
     if (time >= best.microseconds) continue;
-    const Options options{.split = split, .width = kernel.tile_n, .stages = SplitMemory::kMaxStages, .prefetch = 8,
+    const Options options{.split = split,
+                          .width = kernel.tile_n,
+                          .stages = SplitMemory::kMaxStages,
+                          .prefetch = 8,
                           .lead = 512 / kernel.depth};
     best = {shrink_to(kernel.loops() ? kSharedBytes : kHalfSharedBytes, kernel, options), time};
   }
@@ -102,7 +108,10 @@ Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, i
   if (steps >= 8 && kernel.tile_m > 128 && waves > 1 && across % 2 == 0) options.cluster_n = 2;
   if (steps >= 8 && kernel.tile_m <= 128 && area > 4096 && down % 2 == 0) options.cluster_m = 2;
 
-  const double rate = kernel.fast_accum || kernel.a == DType::I8 ? 1.9e-5 : kernel.blocks == Blocks::Fp32 ? 2.8e-5 : kernel.tile_m == 64 ? 2.1e-5 : 2.04e-5;
+  const double rate = kernel.fast_accum || kernel.a == DType::I8 ? 1.9e-5
+                      : kernel.blocks == Blocks::Fp32            ? 2.8e-5
+                      : kernel.tile_m == 64                      ? 2.1e-5
+                                                                 : 2.04e-5;
   const int rows = kernel.tile_m + kernel.tile_n;
   // In a long run power sets the clock, which favours tiles that move few bytes for their area.
   const double power = waves > 2 ? 3e-4 * rows - 3.5e-6 * area : 0;
@@ -115,7 +124,8 @@ Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, i
 }  // namespace
 
 bool can_run(const Op::Traits& kernel, const Problem& problem) {
-  const bool blocks_fit = kernel.blocks == problem.blocks || (kernel.blocks == Blocks::Fp32 && problem.blocks == Blocks::Fp32Tile);
+  const bool blocks_fit =
+      kernel.blocks == problem.blocks || (kernel.blocks == Blocks::Fp32 && problem.blocks == Blocks::Fp32Tile);
   if (kernel.a != problem.a || kernel.b != problem.b || !blocks_fit) return false;
   if (kernel.fast_accum && !problem.fast_accum) return false;
   if (kernel.schedule == Schedule::Mma) return true;
@@ -125,7 +135,8 @@ bool can_run(const Op::Traits& kernel, const Problem& problem) {
 }
 
 Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
-  if (kernel.schedule == Schedule::Split && kernel.decodes()) return estimate_decoding(kernel, problem, multiprocessors);
+  if (kernel.schedule == Schedule::Split && kernel.decodes())
+    return estimate_decoding(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Split) return estimate_split(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Persistent) return estimate_persistent(kernel, problem, multiprocessors);
   return estimate_mma(kernel, problem, multiprocessors);

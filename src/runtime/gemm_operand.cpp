@@ -38,7 +38,8 @@ Scales scales_of(const QuantizedMatrix& matrix) {
   }
   const Blocks blocks = scale.dtype == DType::F32 ? Blocks::Fp32 : scale.dtype == DType::E8M0 ? Blocks::Mx : Blocks::Nv;
   const int size = size_of(scale.dtype), row_shift = matrix.format == Format::Fp8Block2d ? 7 : 0;
-  const BlockScales inner{static_cast<uint8_t*>(scale.data), size * scale.row_stride, size * scale.col_stride, row_shift};
+  const BlockScales inner{static_cast<uint8_t*>(scale.data), size * scale.row_stride, size * scale.col_stride,
+                          row_shift};
   return {blocks, inner, matrix.tensor_scale};
 }
 
@@ -48,7 +49,10 @@ Scales as_fp32_blocks(const Scales& scales) {
 }
 
 Panels::Panels(const Context& context, const Matrix& matrix, int64_t most_bytes, bool gated)
-    : context_(context), matrix_(matrix), halves_(gated ? 2 : 1), stride_(round_up(matrix.cols * size_of(matrix.dtype), kAlignment)) {
+    : context_(context),
+      matrix_(matrix),
+      halves_(gated ? 2 : 1),
+      stride_(round_up(matrix.cols * size_of(matrix.dtype), kAlignment)) {
   const int size = size_of(matrix.dtype);
   if (matrix_.rows == 1) matrix_.row_stride = stride_ / size;
   const bool readable = matrix_.col_stride == 1 && matrix_.row_stride >= matrix_.cols &&
@@ -57,7 +61,10 @@ Panels::Panels(const Context& context, const Matrix& matrix, int64_t most_bytes,
 }
 
 Panels::Panels(const Context& context, const QuantizedMatrix& matrix, int64_t most_bytes)
-    : context_(context), matrix_{nullptr, DType::BF16, matrix.values.rows, matrix.cols}, encoded_(matrix), stride_(round_up(2 * matrix.cols, kAlignment)) {
+    : context_(context),
+      matrix_{nullptr, DType::BF16, matrix.values.rows, matrix.cols},
+      encoded_(matrix),
+      stride_(round_up(2 * matrix.cols, kAlignment)) {
   encoded_->tensor_scale = nullptr;
   if (!has_blocks(matrix.format)) encoded_->scale.data = nullptr;
   allocate(most_bytes);

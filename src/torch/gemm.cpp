@@ -22,7 +22,9 @@ QuantizedMatrix scaled(Call& call, const Matrix& values, const Tensor& scale, si
     throw std::invalid_argument("scale_a must be one value or [M, 1], and scale_b one value or [1, N]");
   }
   const bool single = each.size == 1;
-  return {values.dtype == DType::I8 ? Format::Int8Row : Format::Fp8Row, values.cols, values,
+  return {values.dtype == DType::I8 ? Format::Int8Row : Format::Fp8Row,
+          values.cols,
+          values,
           {each.data, each.dtype, single ? values.rows : each.size, 1, single ? 0 : each.stride}};
 }
 
@@ -56,7 +58,8 @@ struct Layer {
     Tensor out = call.empty(with_last(x.shape(), matrix.values.rows >> (activation == Activation::Swiglu)), out_dtype);
     Finish finish{bias_of(call, bias), activation};
     if (residual) {
-      if (!std::ranges::equal(residual->shape(), out.shape())) throw std::invalid_argument("residual must have the output's shape");
+      if (!std::ranges::equal(residual->shape(), out.shape()))
+        throw std::invalid_argument("residual must have the output's shape");
       finish.residual = call.matrix(*residual, "residual");
     }
     multiply(matrix, finish, call.matrix(out, "out"));
@@ -71,7 +74,8 @@ Tensor linear(const Tensor& x, Format input_format, const Tensor& weight, const 
   Call call(x);
   const Layer layer{weight, scale, format, tensor_scale, padding, bias, activation, residual, out_dtype};
   const auto wanted = input_format < Format{} ? std::nullopt : std::optional(input_format);
-  return layer.apply(call, x, [&](const auto&... rest) { hilt::linear(call.context(), call.matrix(x, "x"), wanted, rest...); });
+  return layer.apply(call, x,
+                     [&](const auto&... rest) { hilt::linear(call.context(), call.matrix(x, "x"), wanted, rest...); });
 }
 
 Tensor quantized_linear(const Tensor& x, const Tensor& x_scale, Format x_format, const Optional& x_tensor_scale,

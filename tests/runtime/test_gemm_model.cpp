@@ -12,7 +12,9 @@ Op::Traits tile(Schedule schedule, int m, int n, bool fast_accum = false) {
   return {schedule, kE4M3, kE4M3, Blocks::None, m, n, kPromotionDepth, fast_accum};
 }
 
-Problem problem(int m, int n, int k, bool fast_accum = false) { return {m, n, k, kE4M3, kE4M3, Blocks::None, false, fast_accum}; }
+Problem problem(int m, int n, int k, bool fast_accum = false) {
+  return {m, n, k, kE4M3, kE4M3, Blocks::None, false, fast_accum};
+}
 
 TEST(GemmModel, FastAccumulationIsOptIn) {
   const Op::Traits fast = tile(Schedule::Persistent, 128, 256, true);

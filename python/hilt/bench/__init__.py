@@ -3,12 +3,16 @@
 import argparse
 from collections.abc import Callable, Iterator
 
-from . import gemm, quantize, small_ops
+from . import formats, gemm, quantize, small_ops
 from .case import Case
 
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Case]]] = {
     "scaled_mm": gemm.scaled_mm_cases,
     "linear": gemm.linear_cases,
+    "blockwise": formats.blockwise_cases,
+    "int8": formats.int8_cases,
+    "weight_only": formats.weight_only_cases,
+    "microscaled": formats.microscaled_cases,
     "quantize": quantize.cases,
     "add": small_ops.add_cases,
     "keyed_uniform": small_ops.keyed_uniform_cases,

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     for pack in found.packs:
         print(f"{'FAIL' if pack.error else 'ok':<6}{'pack':<8}sm_{pack.target}, {pack.kernels} kernels")
     for each in outcomes:
-        print(f"{'FAIL' if each.error else 'ok':<6}{each.device:<8}{each.check:<28}{each.kernel or ''}".rstrip())
+        print(f"{'FAIL' if each.error else 'ok':<6}{each.device:<8}{each.check:<34}{each.kernel or ''}".rstrip())
     for error in errors:
         print(f"ERROR {error}")
     print(f"hilt {found.version} smoke test {'FAILED' if errors else 'passed'} in {seconds} s. {summary}")

@@ -81,9 +81,7 @@ def group(family: str, schedule: str, unit: str, operands: Sequence[Operands], t
     for each, tile in product(operands, tiles):
         if each.rare and not tile.essential:
             continue
-        label = (
-            f"gemm_{each.a}_{each.b}{each.blocks}_{schedule}_{tile.m}x{tile.n}" + "_fast" * tile.fast_accum
-        )
+        label = f"gemm_{each.a}_{each.b}{each.blocks}_{schedule}_{tile.m}x{tile.n}" + "_fast" * tile.fast_accum
         types = [CPP_DTYPES[each.a], CPP_DTYPES[each.b], f"gemm::Blocks::{BLOCKS[each.blocks]}"]
         config = ", ".join([*types, *map(str, (tile.m, tile.n, tile.depth, int(tile.fast_accum)))])
         parameters = ", ".join([cpp_family(family), f"gemm::Config<{config}>", *map(str, tile.layout)])

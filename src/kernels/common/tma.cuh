@@ -26,7 +26,8 @@ inline cudaError_t encode_tensor_map(CUtensorMap& map, const TmaMatrix& matrix, 
   if (!encode) return cudaErrorCallRequiresNewerDriver;
   const bool twins = matrix.twin_offset != 0;
   const cuuint64_t sizes[] = {cuuint64_t(matrix.cols), cuuint64_t(twins ? 2 : matrix.rows), cuuint64_t(matrix.rows)};
-  const cuuint64_t strides[] = {cuuint64_t(twins ? matrix.twin_offset : matrix.row_bytes), cuuint64_t(matrix.row_bytes)};
+  const cuuint64_t strides[] = {cuuint64_t(twins ? matrix.twin_offset : matrix.row_bytes),
+                                cuuint64_t(matrix.row_bytes)};
   const cuuint32_t box[] = {cuuint32_t(box_cols), cuuint32_t(twins ? 2 : box_rows), cuuint32_t(box_rows)};
   const cuuint32_t steps[] = {1, 1, 1};
   const auto type = matrix.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
@@ -35,9 +36,9 @@ inline cudaError_t encode_tensor_map(CUtensorMap& map, const TmaMatrix& matrix, 
                        : line == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                        : line == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                     : CU_TENSOR_MAP_SWIZZLE_NONE;
-  const CUresult status =
-      encode(&map, type, twins ? 3 : 2, const_cast<void*>(matrix.data), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status = encode(&map, type, twins ? 3 : 2, const_cast<void*>(matrix.data), sizes, strides, box, steps,
+                                 CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return status == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 

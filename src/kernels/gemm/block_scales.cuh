@@ -22,7 +22,9 @@ __device__ __forceinline__ void copy_async(void* to, const void* from, int valid
 __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // This is safe while another kernel may still be writing the line.
-__device__ __forceinline__ void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
+__device__ __forceinline__ void prefetch_to_l2(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
 
 // Fills uint32_t[Rows][kWords] for each step. Scales past K are zero.
 template <Blocks Scales, int Depth, int Rows, int Threads>

@@ -31,7 +31,9 @@ struct Halves {
     return result;
   }
   static __device__ __forceinline__ uint32_t times(uint32_t a, uint32_t b) { return fma(a, b, kSigns); }
-  static __device__ __forceinline__ uint32_t minus(uint32_t a, uint32_t b) { return fma(b, power_of_two(0) | kSigns, a); }
+  static __device__ __forceinline__ uint32_t minus(uint32_t a, uint32_t b) {
+    return fma(b, power_of_two(0) | kSigns, a);
+  }
 
   static __device__ __forceinline__ uint32_t repeat(uint32_t pair, bool high) {
     uint32_t result;
@@ -175,7 +177,8 @@ class RowDecoder {
 
   __device__ __forceinline__ uint32_t fp4_multiplier(int k) const {
     if constexpr (kBlocks == Blocks::Mx) {
-      return (scale_bytes(k) << H::kMantissaBits) + (H::power_of_two(H::kFp4Shift) - (127 * H::kBoth << H::kMantissaBits));
+      return (scale_bytes(k) << H::kMantissaBits) +
+             (H::power_of_two(H::kFp4Shift) - (127 * H::kBoth << H::kMantissaBits));
     } else {
       // The compiler converts each word once, two scales at a time, and multiplications can pick either half.
       const int block = k / block_length(kBlocks);

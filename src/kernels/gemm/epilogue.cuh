@@ -67,7 +67,7 @@ struct Silu {
   __device__ float operator()(float x) const { return __fdividef(x, 1 + __expf(-x)); }
 };
 
-__device__ __forceinline__ float swiglu(float gate, float up) { return Silu{}(gate) * up; }
+__device__ __forceinline__ float swiglu(float gate, float up) { return Silu{}(gate)*up; }
 
 // SwiGLU is left to the caller, who knows where a gate's partner is.
 template <int N>
@@ -94,7 +94,8 @@ __device__ __forceinline__ void add_residual(float (&values)[N], const Epilogue&
 #pragma unroll
   for (int i = 0; i < N; i += Run) {
     Elements run{};
-    if (place.has(i)) run = *reinterpret_cast<const Elements*>(origin + place.down(i) * down + place.across(i) * across);
+    if (place.has(i))
+      run = *reinterpret_cast<const Elements*>(origin + place.down(i) * down + place.across(i) * across);
 #pragma unroll
     for (int e = 0; e < Run; ++e) values[i + e] += static_cast<float>(run.at[e]);
   }
@@ -120,7 +121,8 @@ __device__ __forceinline__ void store(const float (&values)[N], const Epilogue& 
 // The steps after scales, bias and SwiGLU, for any dtypes and strides. Kernels call this from a real loop, since a copy
 // of it for all of a thread's values would not stay in the instruction cache.
 template <int N, class Place>
-__device__ __forceinline__ void complete(float (&values)[N], const Epilogue& epilogue, const Place& place, bool in_pairs) {
+__device__ __forceinline__ void complete(float (&values)[N], const Epilogue& epilogue, const Place& place,
+                                         bool in_pairs) {
   activate(values, epilogue.activation);
   if (epilogue.residual) {
     with_float_type(epilogue.residual_dtype, [&]<class T>(T) { add_residual<1, T>(values, epilogue, place); });

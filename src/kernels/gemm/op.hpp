@@ -28,7 +28,9 @@ enum class Blocks {
 
 constexpr int block_length(Blocks blocks) { return blocks == Blocks::Mx ? 32 : blocks == Blocks::Nv ? 16 : 128; }
 constexpr bool has_byte_scales(Blocks blocks) { return blocks == Blocks::Mx || blocks == Blocks::Nv; }
-constexpr int64_t row_bytes(DType dtype, int64_t k) { return dtype == DType::E2M1 ? ceil_div(k, 2) : k * size_of(dtype); }
+constexpr int64_t row_bytes(DType dtype, int64_t k) {
+  return dtype == DType::E2M1 ? ceil_div(k, 2) : k * size_of(dtype);
+}
 
 // Of 32 bits, that hold one row's scales for `depth` elements. Byte scales may start anywhere in their first word.
 constexpr int scale_words(Blocks blocks, int depth) {
@@ -118,7 +120,9 @@ struct Config {
   static constexpr bool kFastAccum = FastAccum, kDecodes = size_of(A) == 2;
   static constexpr int kRowBytesA = row_bytes(A, Depth), kRowBytesB = row_bytes(B, Depth);
 
-  static constexpr Op::Traits traits(Schedule schedule) { return {schedule, A, B, Scales, TileM, TileN, Depth, FastAccum}; }
+  static constexpr Op::Traits traits(Schedule schedule) {
+    return {schedule, A, B, Scales, TileM, TileN, Depth, FastAccum};
+  }
 };
 
 // Shared memory of a Split kernel: its pipeline's operands and scales, the partial sums sent to it, then the rest.
@@ -133,7 +137,8 @@ struct SplitMemory {
         // All of the last stage's tile_n rows are read, though only `width` of them count.
         scales_offset(options.stages * stage_bytes + (tile.tile_n - options.width) * row_bytes(tile.b, tile.depth)),
         inbox_offset(scales_offset + options.stages * scale_bytes),
-        control_offset(inbox_offset + (options.split - 1) * ceil_div(tile.tile_m / 8, options.split) * 32 * tile.tile_n),
+        control_offset(inbox_offset +
+                       (options.split - 1) * ceil_div(tile.tile_m / 8, options.split) * 32 * tile.tile_n),
         bytes(control_offset + 4 * (tile.tile_m + 2 * tile.tile_n) + 16 * (kMaxStages + 2)) {}
 };
 

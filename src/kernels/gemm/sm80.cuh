@@ -83,9 +83,12 @@ struct MmaGemm {
     const Op::Args& args = tile.args;
     Copier<kTileM, Config::kRowBytesA> a(args.m - tile.first_row, row_bytes(Config::kA, args.k),
                                          [&](int row) { return args.a.data + (tile.first_row + row) * args.a.stride; });
-    Copier<kTileN, Config::kRowBytesB> b(kTileN, row_bytes(Config::kB, args.k), [&](int col) { return tile.weights(col); });
-    [[maybe_unused]] const auto a_scales = scale_copier<kTileM>(args.a.scales, args.k, [&](int row) { return tile.token_scales(row); });
-    [[maybe_unused]] const auto b_scales = scale_copier<kTileN>(args.b.scales, args.k, [&](int col) { return tile.weight_scales(col); });
+    Copier<kTileN, Config::kRowBytesB> b(kTileN, row_bytes(Config::kB, args.k),
+                                         [&](int col) { return tile.weights(col); });
+    [[maybe_unused]] const auto a_scales =
+        scale_copier<kTileM>(args.a.scales, args.k, [&](int row) { return tile.token_scales(row); });
+    [[maybe_unused]] const auto b_scales =
+        scale_copier<kTileN>(args.b.scales, args.k, [&](int col) { return tile.weight_scales(col); });
     const int steps = ceil_div(args.k, kDepth);
 
     const auto load_step = [&](uint32_t step) {

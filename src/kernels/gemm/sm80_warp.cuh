@@ -51,7 +51,8 @@ struct WarpTile {
   __device__ __forceinline__ void load_a(uint32_t (&to)[kDown][4], const uint8_t* tile, int k) const {
     const int lane = threadIdx.x % 32, byte = row_bytes(Config::kA, first_k + k) + lane / 16 * 16;
 #pragma unroll
-    for (int i = 0; i < kDown; ++i) load_matrices(to[i], tile + swizzled<Config::kRowBytesA>(row + 16 * i + lane % 16, byte));
+    for (int i = 0; i < kDown; ++i)
+      load_matrices(to[i], tile + swizzled<Config::kRowBytesA>(row + 16 * i + lane % 16, byte));
   }
 };
 
@@ -115,7 +116,8 @@ class DirectWarp : public WarpTile<Config, Rows, Cols, Depth> {
       constexpr bool kA4 = kA == DType::E4M3, kB4 = kB == DType::E4M3;
       mma<std::conditional_t<
           kA4, std::conditional_t<kB4, cute::SM89_16x8x32_F32E4M3E4M3F32_TN, cute::SM89_16x8x32_F32E4M3E5M2F32_TN>,
-          std::conditional_t<kB4, cute::SM89_16x8x32_F32E5M2E4M3F32_TN, cute::SM89_16x8x32_F32E5M2E5M2F32_TN>>>(d, a, b);
+          std::conditional_t<kB4, cute::SM89_16x8x32_F32E5M2E4M3F32_TN, cute::SM89_16x8x32_F32E5M2E5M2F32_TN>>>(d, a,
+                                                                                                                b);
     }
   }
 
@@ -165,7 +167,8 @@ class DecodingWarp : public WarpTile<Config, Rows, Cols, Depth> {
     Decoder rows[Base::kAcross];
 #pragma unroll
     for (int j = 0; j < Base::kAcross; ++j) {
-      rows[j].read_scales(stage.scales + line(j) * stage.kWords + first_word, sources_[j] + step * Config::kDepth / kBlockLength);
+      rows[j].read_scales(stage.scales + line(j) * stage.kWords + first_word,
+                          sources_[j] + step * Config::kDepth / kBlockLength);
     }
     with_scale_range<Decoder>(any_rare_scale(rows), [&](auto rare) {
 #pragma unroll

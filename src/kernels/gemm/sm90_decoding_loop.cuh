@@ -4,8 +4,8 @@
 // Two sets of registers take turns, so that one chunk is decoded while the one before is multiplied.
 #pragma once
 
-#include "kernels/gemm/sm90_mainloop.cuh"
 #include "kernels/gemm/decode.cuh"
+#include "kernels/gemm/sm90_mainloop.cuh"
 
 namespace hilt::gemm {
 

@@ -68,7 +68,8 @@ class Mainloop {
     Step step{ring_.index};
     const volatile float* scales = scales_ + step.stage * scale_words_;
 #pragma unroll
-    for (int i = 0; i < 2 * Parts && Scales != Blocks::None; ++i) step.rows[i / 2][i % 2] = scales[row_ + i / 2 * 64 + i % 2 * 8];
+    for (int i = 0; i < 2 * Parts && Scales != Blocks::None; ++i)
+      step.rows[i / 2][i % 2] = scales[row_ + i / 2 * 64 + i % 2 * 8];
 #pragma unroll
     for (int i = 0; i < 2 && Scales == Blocks::Fp32Tile; ++i) step.halves[i] = scales[Height + i];
     return step;
@@ -154,7 +155,8 @@ class Mainloop {
 
   // Waits until at most `Pending` later products are in flight, then adds this one to the sums.
   template <int Pending, class Release>
-  __device__ __forceinline__ void promote(Part& sums, Partial& partial, const Step& step, int part, Release release) const {
+  __device__ __forceinline__ void promote(Part& sums, Partial& partial, const Step& step, int part,
+                                          Release release) const {
     [[maybe_unused]] const float* scales = scales_ + step.stage * scale_words_;
     [[maybe_unused]] float by_row[2][2];  // For each of the thread's rows, in each half of the width.
     if constexpr (Scales != Blocks::None) {

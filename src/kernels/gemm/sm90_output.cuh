@@ -1,11 +1,11 @@
 // The end of a Persistent kernel's tile, for 16 rows that one warp holds.
 //
-// 16-bit output goes through shared memory to TMA, which writes it during the next tile. Any other output, and one with a
-// residual unlike it, goes straight from registers.
+// 16-bit output goes through shared memory to TMA, which writes it during the next tile. Any other output, and one with
+// a residual unlike it, goes straight from registers.
 #pragma once
 
-#include "kernels/gemm/sm90_pipeline.cuh"
 #include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/sm90_pipeline.cuh"
 
 namespace hilt::gemm {
 
@@ -29,20 +29,23 @@ struct WarpOutput {
   // Of the values from the tile's column `first` on.
   static __device__ __forceinline__ Place place_of(const Tile& tile, int warp_row, int first = 0) {
     const int row = tile.first_row + warp_row + threadIdx.x % 32 / 4, col = first + threadIdx.x % 4 * 2;
-    return {row, tile.first_col + col, tile.args.m - row, min(outputs_of(tile.args, TileN), tile.args.n - tile.first_col) - col};
+    return {row, tile.first_col + col, tile.args.m - row,
+            min(outputs_of(tile.args, TileN), tile.args.n - tile.first_col) - col};
   }
 
   static bool suits_tma(const Op::Args& args) {
     const Epilogue& epilogue = args.epilogue;
     if (epilogue.residual && (!epilogue.in_pairs || epilogue.residual_dtype != epilogue.out_dtype)) return false;
-    return size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) && args.n % 8 == 0;
+    return size_of(epilogue.out_dtype) == 2 && rows_aligned(epilogue.out, 2 * epilogue.out_stride, 16) &&
+           args.n % 8 == 0;
   }
 
   static __device__ __forceinline__ void scale_and_gate(Values& values, const Tile& tile, int warp_row,
-                                                const Factors<TileM, TileN>& factors) {
+                                                        const Factors<TileM, TileN>& factors) {
 #pragma unroll
     for (int i = 0; i < TileN / 2; i += 2) {
-      factors.apply(values + i, warp_row + threadIdx.x % 32 / 4 + Place::down(i), threadIdx.x % 4 * 2 + Place::across(i));
+      factors.apply(values + i, warp_row + threadIdx.x % 32 / 4 + Place::down(i),
+                    threadIdx.x % 4 * 2 + Place::across(i));
     }
     if (can_gate(TileN) && tile.args.gated()) [[unlikely]] {
 #pragma unroll
@@ -88,7 +91,8 @@ struct WarpOutput {
         }
         cute::tma_store_fence();
         __syncwarp();
-        if (leader) cute::SM90_TMA_STORE_2D::copy(&map, buffer, tile.first_col + strip * kStripCols, tile.first_row + warp_row);
+        if (leader)
+          cute::SM90_TMA_STORE_2D::copy(&map, buffer, tile.first_col + strip * kStripCols, tile.first_row + warp_row);
       }
       if (leader) cute::tma_store_arrive();
     }

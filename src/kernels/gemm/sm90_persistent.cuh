@@ -5,8 +5,8 @@
 // blocks may share one operand by multicast.
 #pragma once
 
-#include "kernels/gemm/sm90_mainloop.cuh"
 #include "kernels/gemm/block_scales.cuh"
+#include "kernels/gemm/sm90_mainloop.cuh"
 #include "kernels/gemm/sm90_output.cuh"
 
 namespace hilt::gemm {
@@ -21,7 +21,8 @@ struct PersistentGemm {
   static constexpr int kMaxThreads = 128 * (Warpgroups + 1), kStagers = 96;
   static constexpr int kTileABytes = kTileM * kLineBytes, kStageBytes = (kTileM + kTileN) * kLineBytes;
   static constexpr bool kScaled = Config::kBlocks != Blocks::None, kTileScales = Config::kBlocks == Blocks::Fp32Tile;
-  static constexpr bool kRoomToOverlap = Warpgroups <= 2 && kParts == 1 && kTileN <= (Config::kBlocks == Blocks::Fp32 ? 64 : 128);
+  static constexpr bool kRoomToOverlap =
+      Warpgroups <= 2 && kParts == 1 && kTileN <= (Config::kBlocks == Blocks::Fp32 ? 64 : 128);
   static constexpr Promotion kPromotion = Config::kFastAccum || Config::kA == DType::I8 ? Promotion::AtEnd
                                           : kRoomToOverlap                              ? Promotion::Overlapped
                                                                                         : Promotion::InTurn;
@@ -32,7 +33,8 @@ struct PersistentGemm {
   static_assert(!kTileScales || kTileN == 64 || kTileN == 128, "each half of the tile must lie in one run of 64 rows");
 
   static constexpr int kScaleWords = kScaled ? round_up(kTileM + Loop::kWideScales, 4) : 4;
-  static constexpr int kSpareBytes = max_shared_bytes(F) - Stages * (kStageBytes + 4 * kScaleWords + 16) - sizeof(Factors<kTileM, kTileN>) - 16;
+  static constexpr int kSpareBytes =
+      max_shared_bytes(F) - Stages * (kStageBytes + 4 * kScaleWords + 16) - sizeof(Factors<kTileM, kTileN>) - 16;
   static constexpr int kBuffers = std::min(kParts * Output::kStrips, kSpareBytes / kWarps / Output::kStripBytes);
   static_assert(kBuffers > 0 && kParts * Output::kStrips % kBuffers == 0);
 
@@ -58,7 +60,8 @@ struct PersistentGemm {
     const Options& options = args.options;
     const int cols = outputs_of(args, kTileN), n = kTileScales ? round_up(args.n, 64) : args.n;
     const int shift_m = options.cluster_m - 1, shift_n = options.cluster_n - 1, shift = shift_m + shift_n;
-    const int down = (ceil_div(args.m, kTileM) + shift_m) >> shift_m, across = (ceil_div(args.n, cols) + shift_n) >> shift_n;
+    const int down = (ceil_div(args.m, kTileM) + shift_m) >> shift_m,
+              across = (ceil_div(args.n, cols) + shift_n) >> shift_n;
 #pragma unroll 1
     for (int index = blockIdx.x >> shift; index < down * across; index += gridDim.x >> shift) {
       const int2 at = tile_at(index, down, across, options.group >> shift_m);
@@ -68,7 +71,8 @@ struct PersistentGemm {
   }
 
   // When two blocks share a tile, each loads half of it for both.
-  static __device__ __forceinline__ void load_box(const CUtensorMap& map, uint64_t* arrived, uint8_t* to, int k, int row, bool shared) {
+  static __device__ __forceinline__ void load_box(const CUtensorMap& map, uint64_t* arrived, uint8_t* to, int k,
+                                                  int row, bool shared) {
     if (shared) {
       cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&map, arrived, 0b11, kEvictNormal, to, k, row);
     } else {
@@ -87,8 +91,10 @@ struct PersistentGemm {
         uint64_t* arrived = ring.acquire(params.stage_bytes);
         uint8_t *a = shared.stages + ring.index * kStageBytes, *b = a + kTileABytes;
         load_box(params.a, arrived, a + a_row * kLineBytes, k, tile.first_row + a_row, share_a);
-        if (!args.gated() || b_row == 0) load_box(params.b, arrived, b + b_row * kLineBytes, k, tile.first_col + b_row, share_b);
-        if (args.gated() && (!share_b || b_row > 0)) load_box(params.up, arrived, b + kTileN / 2 * kLineBytes, k, tile.first_col, share_b);
+        if (!args.gated() || b_row == 0)
+          load_box(params.b, arrived, b + b_row * kLineBytes, k, tile.first_col + b_row, share_b);
+        if (args.gated() && (!share_b || b_row > 0))
+          load_box(params.up, arrived, b + kTileN / 2 * kLineBytes, k, tile.first_col, share_b);
       }
     });
     release_next_kernel();
@@ -98,8 +104,8 @@ struct PersistentGemm {
 
   static __device__ __forceinline__ void copy_scales(const Tile& tile, Shared& shared, Ring& ring, int thread) {
     const Op::Args& args = tile.args;
-    const ScaleCopier<Blocks::Fp32, kLineBytes, kTileM, kStagers> tokens(args.a.scales, args.k, thread,
-                                                                       [&](int row) { return tile.token_scales(row); });
+    const ScaleCopier<Blocks::Fp32, kLineBytes, kTileM, kStagers> tokens(
+        args.a.scales, args.k, thread, [&](int row) { return tile.token_scales(row); });
     const ScaleCopier<Blocks::Fp32, kLineBytes, Loop::kWideScales, kStagers> weights(
         args.b.scales, args.k, thread, [&](int i) { return tile.weight_scales(i * (kTileN / Loop::kWideScales)); });
 #pragma unroll 1
@@ -117,7 +123,8 @@ struct PersistentGemm {
     const int size = size_of(epilogue.residual_dtype), cols = min(kTileN, tile.args.n - tile.first_col);
 #pragma unroll 1
     for (int row = tile.first_row + thread; row < min(tile.first_row + kTileM, tile.args.m); row += kStagers) {
-      const char* line = static_cast<const char*>(epilogue.residual) + (row * epilogue.residual_row_stride + tile.first_col) * size;
+      const char* line =
+          static_cast<const char*>(epilogue.residual) + (row * epilogue.residual_row_stride + tile.first_col) * size;
 #pragma unroll 1
       for (int byte = 0; byte < cols * size; byte += kLineBytes) prefetch_to_l2(line + byte);
     }
@@ -159,14 +166,16 @@ struct PersistentGemm {
     uint32_t phase = 1;
     for_each_tile(args, [&](const Tile& tile) {
       typename Loop::Sums sums;
-      loop.multiply(sums, ceil_div(args.k, kLineBytes), [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
+      loop.multiply(sums, ceil_div(args.k, kLineBytes),
+                    [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
       shared.factors_full.wait(phase ^= 1);
 #pragma unroll 1
       for (int part = 0; part < kParts; ++part) {
         const int row = (warp / 4 * kParts + part) * 64 + warp % 4 * 16;
         finish(params, shared, sums[0], tile, row, warp, part * Output::kStrips);
 #pragma unroll
-        for (int i = 0; i < kTileN / 2; ++i) sums[0][i] = sums[kParts - 1][i];  // Both parts share one copy of the code.
+        for (int i = 0; i < kTileN / 2; ++i)
+          sums[0][i] = sums[kParts - 1][i];  // Both parts share one copy of the code.
       }
       shared.factors_empty.arrive();
     });
@@ -225,7 +234,8 @@ struct PersistentGemm {
     }
     params.out_by_tma = Output::suits_tma(args);
     if (!params.out_by_tma) return cudaSuccess;
-    return encode_tensor_map(params.out, {epilogue.out, 2, args.m, args.n, 2 * epilogue.out_stride}, 16, Output::kStripCols);
+    return encode_tensor_map(params.out, {epilogue.out, 2, args.m, args.n, 2 * epilogue.out_stride}, 16,
+                             Output::kStripCols);
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {

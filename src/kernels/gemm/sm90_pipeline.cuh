@@ -87,9 +87,10 @@ __device__ __forceinline__ void pin(T (&registers)[N]) {
 }
 
 template <DType D>
-using CutlassType = std::conditional_t<
-    is_fp8(D), std::conditional_t<D == DType::E4M3, cutlass::float_e4m3_t, cutlass::float_e5m2_t>,
-    std::conditional_t<D == DType::I8, int8_t, std::conditional_t<D == DType::BF16, cutlass::bfloat16_t, cutlass::half_t>>>;
+using CutlassType =
+    std::conditional_t<is_fp8(D), std::conditional_t<D == DType::E4M3, cutlass::float_e4m3_t, cutlass::float_e5m2_t>,
+                       std::conditional_t<D == DType::I8, int8_t,
+                                          std::conditional_t<D == DType::BF16, cutlass::bfloat16_t, cutlass::half_t>>>;
 
 // Multiplies 64 "tall" rows by Width "wide" ones, over 32 bytes of each. In the sums, element 4 * j + e lies at row
 // lane / 4 + 8 * (e / 2) of the warp's 16, and column 8 * j + 2 * (lane % 4) + e % 2.
@@ -122,7 +123,8 @@ class Wgmma {
   }
 
   template <class Atom, size_t... I, class... Operands>
-  static __device__ __forceinline__ void call(Sums& d, bool accumulate, std::index_sequence<I...>, Operands... operands) {
+  static __device__ __forceinline__ void call(Sums& d, bool accumulate, std::index_sequence<I...>,
+                                              Operands... operands) {
     Atom::fma(operands..., d[I]..., accumulate ? cute::SM90::GMMA::ScaleOut::One : cute::SM90::GMMA::ScaleOut::Zero);
   }
 };

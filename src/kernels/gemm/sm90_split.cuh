@@ -5,8 +5,8 @@
 // kernel ends, a block only prefetches weights into L2, which is safe even if that kernel writes them.
 #pragma once
 
-#include "kernels/gemm/sm90_decoding_loop.cuh"
 #include "kernels/gemm/block_scales.cuh"
+#include "kernels/gemm/sm90_decoding_loop.cuh"
 #include "kernels/gemm/sm90_split_sums.cuh"
 
 namespace hilt::gemm {
@@ -54,11 +54,13 @@ struct SplitGemm {
 #pragma unroll 1
     do {
       const int2 at = tile_at(index, params.tiles_m, params.tiles_n, args.options.group);
-      visit(Tile<1>{args, moved_inside(at.x * kTileM, args.m, kTileM), at.y * outputs_of(args, args.options.width)}, at.x * kTileM);
+      visit(Tile<1>{args, moved_inside(at.x * kTileM, args.m, kTileM), at.y * outputs_of(args, args.options.width)},
+            at.x * kTileM);
     } while (kLoops && (index += gridDim.x) < params.tiles_m * params.tiles_n);
   }
 
-  static __device__ __forceinline__ void load(const Params& params, Steps steps, uint8_t* memory, Ring ring, Control& control) {
+  static __device__ __forceinline__ void load(const Params& params, Steps steps, uint8_t* memory, Ring ring,
+                                              Control& control) {
     const Op::Args& args = params.args;
     cute::prefetch_tma_descriptor(&params.tokens);
     cute::prefetch_tma_descriptor(&params.weights);
@@ -74,9 +76,11 @@ struct SplitGemm {
         uint8_t* tokens = memory + ring.index * params.layout.stage_bytes;
         uint8_t* weights = tokens + kTileM * Config::kRowBytesA;
         if (args.gated()) {
-          cute::SM90_TMA_LOAD_3D::copy(&params.weights, arrived, hint, weights, step * Config::kRowBytesB, 0, tile.first_col);
+          cute::SM90_TMA_LOAD_3D::copy(&params.weights, arrived, hint, weights, step * Config::kRowBytesB, 0,
+                                       tile.first_col);
         } else {
-          cute::SM90_TMA_LOAD_2D::copy(&params.weights, arrived, hint, weights, step * Config::kRowBytesB, tile.first_col);
+          cute::SM90_TMA_LOAD_2D::copy(&params.weights, arrived, hint, weights, step * Config::kRowBytesB,
+                                       tile.first_col);
         }
 #pragma unroll
         for (int byte = 0; byte < Config::kRowBytesA; byte += kLineBytes) {
@@ -200,7 +204,8 @@ struct SplitGemm {
       }
     } else {
       if constexpr (kTileM > 128 && kWarps > 4) cutlass::arch::warpgroup_reg_alloc<216>();
-      const StageMemory stages{memory + kTileM * Config::kRowBytesA, memory, layout.stage_bytes, scales, layout.scale_bytes / 4};
+      const StageMemory stages{memory + kTileM * Config::kRowBytesA, memory, layout.stage_bytes, scales,
+                               layout.scale_bytes / 4};
       consume(params, steps, Loop(stages, ring, warp), cluster, control);
     }
   }
@@ -213,9 +218,12 @@ struct SplitGemm {
                   .tiles_n = ceil_div(args.n, outputs_of(args, options.width))};
     constexpr int kSize = size_of(Config::kA);
     const TmaMatrix tokens{args.a.data, kSize, args.m, args.k, args.a.stride};
-    const TmaMatrix weights{args.b.data, 1, args.n, row_bytes(Config::kB, args.k), args.b.stride, args.gated() ? args.b.up_offset : 0};
-    if (auto error = encode_tensor_map(params.tokens, tokens, rows_loaded(args.m, kTileM), kLineBytes / kSize)) return error;
-    if (auto error = encode_tensor_map(params.weights, weights, outputs_of(args, options.width), Config::kRowBytesB)) return error;
+    const TmaMatrix weights{
+        args.b.data, 1, args.n, row_bytes(Config::kB, args.k), args.b.stride, args.gated() ? args.b.up_offset : 0};
+    if (auto error = encode_tensor_map(params.tokens, tokens, rows_loaded(args.m, kTileM), kLineBytes / kSize))
+      return error;
+    if (auto error = encode_tensor_map(params.weights, weights, outputs_of(args, options.width), Config::kRowBytesB))
+      return error;
     const int64_t tiles = int64_t{params.tiles_m} * params.tiles_n;
     const int64_t blocks = kLoops ? in_equal_waves(tiles, queue.multiprocessors) : tiles * options.split;
     return launch_kernel<SplitGemm>({blocks, kMaxThreads, params.layout.bytes, options.split}, params, queue);

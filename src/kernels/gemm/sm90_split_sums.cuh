@@ -1,11 +1,11 @@
 // The end of a Split kernel's tile: the blocks of a cluster add up their sums, and each finishes its share.
 //
-// A thread holds two rows of weights for every token. Its four sums for eight tokens are a patch. Each block sends every
-// patch to the block that owns it, which adds them in a fixed order.
+// A thread holds two rows of weights for every token. Its four sums for eight tokens are a patch. Each block sends
+// every patch to the block that owns it, which adds them in a fixed order.
 #pragma once
 
-#include "kernels/gemm/sm90_pipeline.cuh"
 #include <cute/arch/copy_sm75.hpp>
+#include "kernels/gemm/sm90_pipeline.cuh"
 
 #include "kernels/gemm/epilogue.cuh"
 
@@ -20,7 +20,10 @@ class SplitSums {
 
  public:
   __device__ SplitSums(int rank, int split, void* inbox)
-      : rank_(rank), split_(split), each_(ceil_div(kPatches, split)), inbox_(static_cast<float4*>(inbox) + threadIdx.x) {}
+      : rank_(rank),
+        split_(split),
+        each_(ceil_div(kPatches, split)),
+        inbox_(static_cast<float4*>(inbox) + threadIdx.x) {}
 
   __device__ __forceinline__ int incoming_bytes() const {
     return max(0, min(each_, kPatches - rank_ * each_)) * (split_ - 1) * kThreads * sizeof(float4);
@@ -59,9 +62,12 @@ class SplitSums {
                                          const Factors<TileM, TileN>& factors) const {
     const Epilogue& epilogue = tile.args.epilogue;
     const int col = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    const Share share{tile, factors, {factors.columns[col], factors.columns[col + 8]},
+    const Share share{tile,
+                      factors,
+                      {factors.columns[col], factors.columns[col + 8]},
                       max(first_own_row - tile.first_row, 8 * rank_ * each_),
-                      min(min(TileM, tile.args.m - tile.first_row), 8 * (rank_ + 1) * each_), cols};
+                      min(min(TileM, tile.args.m - tile.first_row), 8 * (rank_ + 1) * each_),
+                      cols};
     const bool plain = epilogue.in_pairs && epilogue.activation == Activation::None && !epilogue.residual;
     if (plain && epilogue.out_dtype == DType::BF16) {
       finish_plainly<__nv_bfloat16>(sums, share);
@@ -90,12 +96,14 @@ class SplitSums {
   static __device__ __forceinline__ void finish_plainly(const Sums& sums, const Share& share) {
     const Epilogue& epilogue = share.tile.args.epilogue;
     const int row = threadIdx.x % 32 / 4, col = threadIdx.x / 32 * 16 + threadIdx.x % 4 * 2;
-    T* out = static_cast<T*>(epilogue.out) + (share.tile.first_row + row) * epilogue.out_stride + share.tile.first_col + col;
+    T* out =
+        static_cast<T*>(epilogue.out) + (share.tile.first_row + row) * epilogue.out_stride + share.tile.first_col + col;
 #pragma unroll
     for (int i = 0; i < TileM / 2; i += 2) {
       const int token = Place::down(i), across = i / 2 % 2 * 8;
       uint32_t pair;
-      cute::SM75_U32x1_MOVM_T::copy(make_pair<T>(share.scaled(sums[i], 0, i), share.scaled(sums[i + 1], 0, i + 1)), pair);
+      cute::SM75_U32x1_MOVM_T::copy(make_pair<T>(share.scaled(sums[i], 0, i), share.scaled(sums[i + 1], 0, i + 1)),
+                                    pair);
       if (token + row >= share.first && token + row < share.last && col + across < share.cols) {
         *reinterpret_cast<uint32_t*>(out + across) = pair;
       }
@@ -133,7 +141,9 @@ class SplitSums {
     int row, col, first_down, downs, second_across, acrosses;
     static __device__ int down(int i) { return i / 4 * 8 + i % 2; }
     __device__ int across(int i) const { return i / 2 % 2 * second_across; }
-    __device__ bool has(int i) const { return static_cast<unsigned>(down(i) - first_down) < downs && across(i) < acrosses; }
+    __device__ bool has(int i) const {
+      return static_cast<unsigned>(down(i) - first_down) < downs && across(i) < acrosses;
+    }
   };
 
   static __device__ __forceinline__ void store_remote(const float* four, float4* target, Barrier& barrier, int rank) {

@@ -24,7 +24,9 @@ struct Tile {
   const Op::Args& args;
   int first_row, first_col;
 
-  __device__ __forceinline__ int64_t token(int row) const { return args.first_token + min(first_row + row, args.m - 1); }
+  __device__ __forceinline__ int64_t token(int row) const {
+    return args.first_token + min(first_row + row, args.m - 1);
+  }
 
   __device__ __forceinline__ int output(int col) const {
     return min(first_col + (args.gated() ? col / (2 * Run) * Run + col % Run : col), args.n - 1);

@@ -12,6 +12,7 @@ from helpers import (
     assert_exact_product,
     exact_quantized,
     integers,
+    product_operands,
 )
 from hilt import kernels, scaled_mm
 

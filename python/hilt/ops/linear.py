@@ -25,7 +25,7 @@ from .linear_ops import (
 from .quantize import dequantize
 
 INPUT_FORMATS = ("auto", None, *FORMATS)
-INPUT_FORMAT_IDS = {None: UNQUANTIZED, **FORMAT_IDS}
+INPUT_FORMAT_IDS = {name: FORMAT_IDS[name] if name else UNQUANTIZED for name in (None, *FORMATS)}
 ACTIVATION_IDS = {name: index for index, name in enumerate(ACTIVATION_NAMES)}
 # What "auto" quantizes the input to. It leaves the input of the other weight formats alone.
 AUTOMATIC = {"fp8_tensor": "fp8_row", "fp8_row": "fp8_row", "fp8_block": "fp8_block", "fp8_block2d": "fp8_block"}

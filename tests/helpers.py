@@ -72,7 +72,7 @@ def exact_quantized(format, rows, cols, device, dtype=None):
     descriptor = hilt.formats.DESCRIPTORS[format]
     if descriptor.values_per_byte == 2:
         codes = torch.randint(0, 256, (rows, -(-cols // 2)), device=device, dtype=torch.uint8)
-        data = codes & 0xDD  # Magnitudes 0, 0.5, 2 and 3.
+        data = codes
     else:
         data = integers(rows, cols, device=device, dtype=dtype or descriptor.elements[0])
     exponents = torch.randint(-1, 2, hilt.formats.scale_shape(format, (rows, cols)), device=device)

@@ -106,16 +106,16 @@ bool multiplies_directly(const QuantizedMatrix& a, const QuantizedMatrix& b) {
   return a.format <= Format::Fp8Row && b.format <= Format::Fp8Row;
 }
 
-// Room for x in the given format. fp32 block scales run along M, so that a tile reads them together.
+// Room for x in the given format. fp32 block scales run along M, so that TMA can copy a tile's.
 QuantizedMatrix take_quantized(const Context& context, const Matrix& x, Format format) {
   const FormatTraits traits = traits_of(format);
   require(traits.name, "input_format is ", static_cast<int>(format), ", which is not a hilt::Format");
   const int64_t bytes = traits.row_bytes(x.cols), stride = round_up(bytes, kAlignment);
   const int64_t rows = traits.scale_rows(x.rows), cols = traits.scale_cols(x.cols);
-  const int64_t scale_bytes = round_up(rows * cols * size_of(traits.scale), sizeof(float));
+  const int64_t scale_bytes = round_up(rows, 4) * cols * size_of(traits.scale);
   auto* memory = static_cast<uint8_t*>(context.workspace.take(x.rows * stride + scale_bytes + sizeof(float)));
   uint8_t* scales = memory + x.rows * stride;
-  const Matrix along_k{scales, traits.scale, rows, cols, cols}, along_m{scales, traits.scale, rows, cols, 1, rows};
+  const Matrix along_k{scales, traits.scale, rows, cols, cols}, along_m{scales, traits.scale, rows, cols, 1, round_up(rows, 4)};
   return {format,
           x.cols,
           {memory, traits.element, x.rows, bytes, stride},

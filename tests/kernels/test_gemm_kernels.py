@@ -14,7 +14,7 @@ from helpers import (
     integers,
     product_operands,
 )
-from hilt import kernels, scaled_mm
+from hilt import QuantizedTensor, kernels, scaled_mm
 
 import torch
 from generator import catalogue
@@ -52,6 +52,9 @@ def test_exact_on_small_integers(name):
             x = integers(m, k, device="cuda", dtype=DTYPES[a])
         else:
             x = exact_quantized(format_of(a, blocks and "block"), m, k, "cuda", DTYPES[a])
+        if blocks == "block2d" and k != 1056:  # Scales that run along M take another path.
+            along_m = x.scale.new_empty(x.scale.shape[1], -(-m // 4) * 4)[:, :m].t().copy_(x.scale)
+            x = QuantizedTensor(x.data, along_m, x.format)
         weight = exact_quantized(format_of(b, blocks), n, k, "cuda", DTYPES[b])
         for each in options:
             with kernels.force(name, **each):

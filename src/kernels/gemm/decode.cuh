@@ -49,7 +49,9 @@ struct Halves {
   static constexpr int kFp4Shift = kBias - 1;
   static __device__ __forceinline__ uint32_t place_fp4(uint32_t byte) {
     const uint32_t codes = byte * 0x1001 & 0x000f000f;
-    return codes * (1 << 12 | 1 << (kMantissaBits - 1)) & (kSigns | (7 << (kMantissaBits - 1)) * kBoth);
+    // One multiplication makes both shifted copies, unless they overlap, as they do in fp16.
+    const uint32_t copies = kBf16 ? codes * (1 << 12 | 1 << 6) : codes << 12 | codes << 9;
+    return copies & (kSigns | (7 << (kMantissaBits - 1)) * kBoth);
   }
 
   // Two int8 values: their low seven bits above a power of two, less that power and their sign bits.
@@ -151,6 +153,8 @@ class RowDecoder {
         pair = H::times(H::place_fp4(pair), fp4_multiplier(k));
       } else if constexpr (kFp4) {
         pair = scaled(Halves<DType::F16>::place_fp4(pair), 1 << Halves<DType::F16>::kFp4Shift, float_scale(k));
+      } else if constexpr (kBlocks == Blocks::Mx && H::kBf16 && Fp8Type::kFactor == 1) {
+        pair = H::times(scaled(pair, 1, 1), H::repeat(__float_as_uint(float_scale(k)), true));  // Both are exact in bf16.
       } else if constexpr (kBlocks != Blocks::None) {
         pair = scaled(pair, Fp8Type::kFactor, float_scale(k));
       } else if constexpr (H::kBf16) {

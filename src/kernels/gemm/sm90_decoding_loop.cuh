@@ -13,7 +13,9 @@ template <class Config>
 class DecodingLoop {
   static constexpr int kDepth = Config::kDepth, kWidth = Config::kTileM;
   static constexpr int kLine = kLineBytes / 2;  // Elements of K in one of a stage's tiles of tokens.
-  static constexpr int kChunk = Config::kTileN > 64 ? 32 : std::min(kDepth / 2, kLine);
+  static constexpr int kChunk = std::min(kDepth / 2, kLine);
+  // Loads queue behind wide products, so there the next chunk is read before this one's products start.
+  static constexpr bool kReadAhead = kWidth > 32;
   static constexpr int kWords = scale_words(Config::kBlocks, kDepth);
   using Mma = Wgmma<Config::kA, Config::kA, kWidth>;
 
@@ -41,7 +43,7 @@ class DecodingLoop {
     pin(sums[0]);
     Chunk fragments[2];
     int previous = -1;
-    open_stage();
+    if constexpr (kReadAhead) open_stage();
 #pragma unroll 1
     do {
       const uint32_t tokens = tokens_;
@@ -49,14 +51,12 @@ class DecodingLoop {
 #pragma unroll
       for (int first = 0; first < kDepth; first += kChunk) {
         Chunk& chunk = fragments[first / kChunk % 2];
+        if constexpr (!kReadAhead) first == 0 ? open_stage() : read(first);
         with_scale_range<Decoder>(rare_, [&](auto rare) { decode<rare>(chunk, first); });
-        // The next chunk is read before this one's products start, because loads would otherwise queue behind them.
-        if (first + kChunk < kDepth) {
-          read(first + kChunk);
-        } else {
-          advance();
-          if (steps > 1) open_stage();
-        }
+        const bool last = first + kChunk == kDepth;
+        if (last) advance();
+        if (kReadAhead && !last) read(first + kChunk);
+        if (kReadAhead && last && steps > 1) open_stage();
         issue(sums[0], chunk, tokens, first);
         cute::warpgroup_wait<1>();
         if (first == 0 && previous >= 0) release(previous);

@@ -42,6 +42,7 @@ struct PersistentGemm {
     CUtensorMap a, b, up, out;
     Op::Args args;
     int stage_bytes;  // That TMA really loads.
+    int token_scale_bytes;  // Not zero if TMA copies them, which takes far less of shared memory's bandwidth.
     bool out_by_tma;
   };
 
@@ -59,13 +60,14 @@ struct PersistentGemm {
   static __device__ __forceinline__ void for_each_tile(const Op::Args& args, Visit visit) {
     const Options& options = args.options;
     const int cols = outputs_of(args, kTileN), n = kTileScales ? round_up(args.n, 64) : args.n;
+    const int m = kTileScales ? round_up(args.m, 4) : args.m;  // Keeps a tile's scales aligned.
     const int shift_m = options.cluster_m - 1, shift_n = options.cluster_n - 1, shift = shift_m + shift_n;
     const int down = (ceil_div(args.m, kTileM) + shift_m) >> shift_m,
               across = (ceil_div(args.n, cols) + shift_n) >> shift_n;
 #pragma unroll 1
     for (int index = blockIdx.x >> shift; index < down * across; index += gridDim.x >> shift) {
       const int2 at = tile_at(index, down, across, options.group >> shift_m);
-      visit(Tile{args, moved_inside(((at.x << shift_m) + (blockIdx.x & shift_m)) * kTileM, args.m, kTileM),
+      visit(Tile{args, moved_inside(((at.x << shift_m) + (blockIdx.x & shift_m)) * kTileM, m, kTileM),
                  moved_inside(((at.y << shift_n) + (blockIdx.x & shift_n)) * cols, n, cols)});
     }
   }
@@ -90,6 +92,10 @@ struct PersistentGemm {
       for (int k = 0; k < args.k; k += kLineBytes, ring.advance()) {
         uint64_t* arrived = ring.acquire(params.stage_bytes);
         uint8_t *a = shared.stages + ring.index * kStageBytes, *b = a + kTileABytes;
+        if (kTileScales && params.token_scale_bytes) {
+          cute::SM90_BULK_COPY_G2S::copy(tile.token_scales(0) + k / kLineBytes * args.a.scales.block_stride, arrived,
+                                         shared.scales[ring.index], params.token_scale_bytes);
+        }
         load_box(params.a, arrived, a + a_row * kLineBytes, k, tile.first_row + a_row, share_a);
         if (!args.gated() || b_row == 0)
           load_box(params.b, arrived, b + b_row * kLineBytes, k, tile.first_col + b_row, share_b);
@@ -102,7 +108,11 @@ struct PersistentGemm {
     for (int stage = 0; stage < Stages; ++stage, ring.advance()) ring.wait_until_empty();
   }
 
-  static __device__ __forceinline__ void copy_scales(const Tile& tile, Shared& shared, Ring& ring, int thread) {
+  static __device__ __forceinline__ int scale_threads(const Params& params) {
+    return !kScaled ? 0 : params.token_scale_bytes ? Loop::kWideScales : kStagers;
+  }
+
+  static __device__ __forceinline__ void copy_scales(const Params& params, const Tile& tile, Shared& shared, Ring& ring, int thread) {
     const Op::Args& args = tile.args;
     const ScaleCopier<Blocks::Fp32, kLineBytes, kTileM, kStagers> tokens(
         args.a.scales, args.k, thread, [&](int row) { return tile.token_scales(row); });
@@ -111,7 +121,7 @@ struct PersistentGemm {
 #pragma unroll 1
     for (int step = 0; step < ceil_div(args.k, kLineBytes); ++step, ring.advance()) {
       ring.wait_until_empty();
-      tokens.copy(shared.scales[ring.index], step);
+      if (!params.token_scale_bytes) tokens.copy(shared.scales[ring.index], step);
       weights.copy(shared.scales[ring.index] + kTileM, step);
       ring.report_copies();
     }
@@ -130,11 +140,14 @@ struct PersistentGemm {
     }
   }
 
-  static __device__ __forceinline__ void stage(const Op::Args& args, Shared& shared, Ring ring, int thread) {
+  static __device__ __forceinline__ void stage(const Params& params, Shared& shared, Ring ring, int thread) {
     wait_for_previous_kernel();
     uint32_t phase = 0;
-    for_each_tile(args, [&](const Tile& tile) {
-      if constexpr (kScaled) copy_scales(tile, shared, ring, thread);
+    for_each_tile(params.args, [&](const Tile& tile) {
+      if constexpr (kScaled) {
+        if (thread < scale_threads(params)) copy_scales(params, tile, shared, ring, thread);
+        __syncwarp();
+      }
       shared.factors_empty.wait(phase ^= 1);
       shared.factors.template load<kStagers>(tile, thread);
       shared.factors_full.arrive();
@@ -187,7 +200,7 @@ struct PersistentGemm {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int cluster = params.args.options.cluster_m * params.args.options.cluster_n;
     const Ring ring{shared.full, shared.empty, Stages};
-    ring.init(kScaled ? kStagers : 0, kWarps * cluster);
+    ring.init(scale_threads(params), kWarps * cluster);
     if (threadIdx.x == 32) {
       shared.factors_full.init(kStagers);
       shared.factors_empty.init(32 * kWarps);
@@ -207,7 +220,7 @@ struct PersistentGemm {
     if (warp >= kWarps) {
       if constexpr (Warpgroups > 1) cutlass::arch::warpgroup_reg_dealloc<Warpgroups == 2 ? 40 : 32>();
       if (warp > kWarps) {
-        stage(params.args, shared, ring, threadIdx.x - 32 * (kWarps + 1));
+        stage(params, shared, ring, threadIdx.x - 32 * (kWarps + 1));
       } else if (cute::elect_one_sync()) {
         load(params, shared, ring);
       }
@@ -224,7 +237,11 @@ struct PersistentGemm {
     const int cols = outputs_of(args, kTileN), halves = args.gated() ? 2 : 1;
     const int a_rows = options.cluster_n > 1 ? kTileM : rows_loaded(args.m, kTileM);
     const int b_rows = options.cluster_m > 1 ? cols : rows_loaded(args.n, cols);
-    params.stage_bytes = (a_rows + halves * b_rows) * kLineBytes;
+    const BlockScales& scales = args.a.scales;
+    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 && rows_aligned(scales.data, scales.block_stride, 16)) {
+      params.token_scale_bytes = rows_loaded(round_up(args.m, 4), kTileM) * sizeof(float);
+    }
+    params.stage_bytes = (a_rows + halves * b_rows) * kLineBytes + params.token_scale_bytes;
     const TmaMatrix a{args.a.data, 1, args.m, args.k, args.a.stride};
     if (auto error = encode_tensor_map(params.a, a, a_rows / options.cluster_n, kLineBytes)) return error;
     for (int half = 0; half < halves; ++half) {

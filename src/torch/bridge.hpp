@@ -99,7 +99,12 @@ void box(StableIValue* stack, std::tuple<Results...> results) {
 template <class Result, class... Args>
 void call_boxed(Result (*function)(Args...), StableIValue* stack) {
   [&]<size_t... I>(std::index_sequence<I...>) {
-    box(stack, function(unbox<std::remove_cvref_t<Args>>(stack[I])...));
+    const auto call = [&] { return function(unbox<std::remove_cvref_t<Args>>(stack[I])...); };
+    if constexpr (std::is_void_v<Result>) {
+      call();
+    } else {
+      box(stack, call());
+    }
   }(std::index_sequence_for<Args...>{});
 }
 

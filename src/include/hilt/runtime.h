@@ -29,6 +29,9 @@ HILT_API int hilt_force_kernel(const char* request, const char** text);
 // The name of the kernel that this process launched last, or an empty string.
 HILT_API const char* hilt_last_kernel(void);
 
+// Whether a kernel has met an index out of range since the last call. Wait for the GPU first.
+HILT_API int hilt_take_index_fault(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -15,22 +15,30 @@ struct TmaMatrix {
   int64_t rows, cols, row_bytes;
 };
 
-// A box whose rows are 128 bytes long is swizzled in shared memory; any other is stored plainly.
-inline cudaError_t encode_tensor_map(CUtensorMap& map, const TmaMatrix& matrix, int box_rows, int box_cols) {
+// Dimensions run from the innermost, whose stride is left out. A box whose rows are 128 bytes long is swizzled in
+// shared memory; any other is stored plainly.
+template <int Rank>
+cudaError_t encode_tensor_map(CUtensorMap& map, const void* data, int element_bytes, const cuuint64_t (&sizes)[Rank],
+                              const cuuint64_t (&stride_bytes)[Rank - 1], const cuuint32_t (&box)[Rank]) {
   static const auto encode = [] {
     void* function = nullptr;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
     return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
   }();
   if (!encode) return cudaErrorCallRequiresNewerDriver;
-  const cuuint64_t sizes[] = {cuuint64_t(matrix.cols), cuuint64_t(matrix.rows)}, stride = matrix.row_bytes;
-  const cuuint32_t box[] = {cuuint32_t(box_cols), cuuint32_t(box_rows)}, steps[] = {1, 1};
-  const auto type = matrix.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  const auto swizzle = box_cols * matrix.element_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
+  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  const auto type = element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const auto swizzle = box[0] * element_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
   const CUresult status =
-      encode(&map, type, 2, const_cast<void*>(matrix.data), sizes, &stride, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      encode(&map, type, Rank, const_cast<void*>(data), sizes, stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return status == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+inline cudaError_t encode_tensor_map(CUtensorMap& map, const TmaMatrix& matrix, int box_rows, int box_cols) {
+  return encode_tensor_map<2>(map, matrix.data, matrix.element_bytes,
+                              {cuuint64_t(matrix.cols), cuuint64_t(matrix.rows)}, {cuuint64_t(matrix.row_bytes)},
+                              {cuuint32_t(box_cols), cuuint32_t(box_rows)});
 }
 
 }  // namespace hilt

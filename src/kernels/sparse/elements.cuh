@@ -1,0 +1,96 @@
+// Single elements of any float type, indices that may be out of range, and the operations that follow a row's sum.
+#pragma once
+
+#include "kernels/common/floats.cuh"
+#include "kernels/common/step.cuh"
+#include "kernels/sparse/op.hpp"
+
+namespace hilt::sparse {
+
+template <DType D>
+using Element = std::conditional_t<D == DType::F64, double, Float<D>>;
+template <DType D>
+using Sum = Element<sum_type(D)>;
+
+template <class Body>
+__device__ __forceinline__ void with_element_type(DType dtype, Body body) {
+  if (dtype == DType::F64) {
+    body(double{});
+  } else {
+    with_float_type(dtype, body);
+  }
+}
+
+template <class S>
+__device__ __forceinline__ S load_as(const void* data, DType dtype, int64_t offset) {
+  S value;
+  with_element_type(dtype, [&]<class T>(T) { value = static_cast<S>(static_cast<const T*>(data)[offset]); });
+  return value;
+}
+
+template <class S>
+__device__ __forceinline__ S load_or(const Vector& vector, int64_t i, S otherwise) {
+  return vector.data ? load_as<S>(vector.data, vector.dtype, i * vector.stride) : otherwise;
+}
+
+template <class S>
+__device__ __forceinline__ S load_at(const Matrix& matrix, int64_t row, int64_t col) {
+  return load_as<S>(matrix.data, matrix.dtype, row * matrix.row_stride + col * matrix.col_stride);
+}
+
+template <class T>
+__device__ __forceinline__ T& element(const Matrix& matrix, int64_t row, int64_t col) {
+  return static_cast<T*>(matrix.data)[row * matrix.row_stride + col * matrix.col_stride];
+}
+
+template <class S>
+__device__ __forceinline__ void store_at(const Matrix& matrix, int64_t row, int64_t col, S value) {
+  with_element_type(matrix.dtype, [&]<class T>(T) { element<T>(matrix, row, col) = static_cast<T>(value); });
+}
+
+// The row that an index names, or -1 after reporting that it is out of range.
+__device__ __forceinline__ int64_t checked_row(const Index& index, int64_t i) {
+  const Vector& values = index.values;
+  if (!values.data) return i;
+  const int64_t row = values.dtype == DType::I64 ? static_cast<const int64_t*>(values.data)[i * values.stride]
+                                                 : static_cast<const int32_t*>(values.data)[i * values.stride];
+  if (row >= 0 && row < index.limit) return row;
+  *index.fault = 1;
+  return -1;
+}
+
+// Calls visit(tap, row) for the neighbours of the row at one position of a table.
+template <class Visit>
+__device__ __forceinline__ void for_each_neighbour(const NeighbourTable& table, int64_t position, int64_t rows,
+                                                   Visit visit) {
+  for (int word = 0; word < table.words(); ++word) {
+    for (uint32_t bits = table.granule_masks(word)[position / table.kGranule]; bits;) {
+      const int tap = 32 * word + pop_lowest(bits);
+      const uint32_t row = table.neighbours(tap)[position];
+      if (row < rows) visit(tap, int64_t{row});
+    }
+  }
+}
+
+// Alpha, the bias and batch normalization of one channel, as sum * scale + shift.
+template <class S>
+struct alignas(2 * sizeof(S)) Affine {
+  S scale, shift;
+
+  static __device__ __forceinline__ Affine of(const RowOp::Args& args, int64_t col) {
+    const ChannelOps& ops = args.ops;
+    S scale = static_cast<S>(args.alpha) * load_or<S>(ops.gain, col, 1);
+    if (ops.variance.data) scale /= sqrt(load_or<S>(ops.variance, col, 1) + static_cast<S>(ops.epsilon));
+    if (!ops.bias.data && !ops.mean.data) return {scale, load_or<S>(ops.offset, col, 0)};
+    const S centred = load_or<S>(ops.bias, col, 0) - load_or<S>(ops.mean, col, 0);
+    return {scale, centred * scale + load_or<S>(ops.offset, col, 0)};
+  }
+
+  __device__ __forceinline__ S operator()(S sum, bool relu) const {
+    const S value = sum * scale + shift;
+    if constexpr (std::is_same_v<S, float>) return max_keeping_nan(value, relu ? 0.f : -INFINITY);
+    return relu && value < 0 ? 0 : value;
+  }
+};
+
+}  // namespace hilt::sparse

@@ -1,0 +1,128 @@
+// The steps that build sparse maps.
+#pragma once
+
+#include "hilt/sparse_map.hpp"
+
+namespace hilt::sparse_map {
+
+// An open-addressed table from cells to 32-bit ids. A slot holds a key in its high half and an id in its low half.
+struct Hash {
+  unsigned long long* slots;
+  uint32_t size;
+  uint32_t weights[1 + kMaxSparseDims];  // A key is the sum of the batch index and the coordinates, times these.
+  bool exact;                            // Whether equal keys mean equal cells.
+};
+
+// One bit for each cell, in a hashed place. A clear bit proves that the cell is empty; a set one is rarely wrong.
+struct Occupancy {
+  static constexpr int kPatchWords = 8;  // 8 x 32 adjacent cells share one sector of memory.
+
+  uint32_t* words;
+  uint32_t patches;
+};
+
+// Rows are sorted within segments, by one digit of their key in each pass.
+struct Sort {
+  static constexpr int kDigitBits = 9, kDigits = 1 << kDigitBits, kKeyBits = 3 * kDigitBits;
+  static constexpr int kTileRows = 2048, kMaxSegmentTiles = 128;
+  static constexpr int kTileWords = kDigits / 2;  // Of a histogram, which counts each tile's digits in 16 bits.
+
+  struct alignas(8) Item {
+    uint32_t key;
+    int32_t row;
+  };
+};
+
+// Empties a hash table, and zeroes the status and a range of words.
+struct ClearArgs {
+  static constexpr const char* kName = "map_clear";
+  Hash hash;
+  VoxelStatus* status = nullptr;
+  uint32_t* words = nullptr;
+  int64_t word_count = 0;  // A multiple of four.
+};
+
+struct InsertArgs {
+  static constexpr const char* kName = "map_insert";
+  Voxels voxels;
+  Search search;
+  Hash hash;
+  VoxelStatus* status;
+  Occupancy occupancy{};
+};
+
+struct RepresentArgs {
+  static constexpr const char* kName = "map_represent";
+  Voxels voxels;
+  Hash hash;
+  int32_t* representatives;
+};
+
+struct ReachArgs {
+  static constexpr const char* kName = "map_reach";
+  static constexpr int kBlockRows = 256;
+  enum class Phase { Claim, Count, List };
+
+  Phase phase;
+  Voxels voxels;
+  Search search;
+  Hash hash;
+  int32_t* block_counts;  // Written by Count. List reads their running sum.
+  int32_t* row_counts;
+  Voxels out{};
+};
+
+// Replaces each segment by its exclusive running sum.
+struct ScanArgs {
+  static constexpr const char* kName = "map_scan";
+  int32_t* values;
+  int64_t length;
+  int segments;
+  int32_t* totals;
+  int64_t totals_stride;
+};
+
+struct SurveyArgs {
+  static constexpr const char* kName = "map_survey";
+  Voxels queries;
+  Search search;
+  Occupancy occupancy;
+  uint32_t* candidates;  // [words, rows]: the taps that may have a neighbour.
+  Sort::Item* items;
+  uint32_t* histogram;               // Of the lowest digit.
+  uint8_t key_bits[Sort::kKeyBits];  // The bit of the key for each tap, or for each run of taps if there are more.
+};
+
+struct SortArgs {
+  static constexpr const char* kName = "map_sort";
+  const Sort::Item* in;
+  Sort::Item* out;
+  int64_t rows;
+  int segment_tiles, shift;
+  const uint32_t* histogram;
+  uint32_t* next_histogram;  // Null in the last pass.
+};
+
+struct LookUpArgs {
+  static constexpr const char* kName = "map_look_up";
+  Voxels queries, targets;
+  Search search;
+  Hash hash;
+  const uint32_t* candidates;
+  const Sort::Item* items;
+  NeighbourTable table;
+};
+
+struct PairArgs {
+  static constexpr const char* kName = "map_pairs";
+  enum class Phase { Invert, Count, List };
+
+  Phase phase;
+  NeighbourTable table;
+  int32_t* positions;   // The inverse of the table's order.
+  uint32_t* row_masks;  // [words, rows].
+  int32_t* starts;      // [taps, runs of 32 rows]. Written by Count. List reads their running sums.
+  PairLists pairs;
+};
+
+}  // namespace hilt::sparse_map

@@ -1,0 +1,63 @@
+#include "hilt/sparse_conv.hpp"
+
+#include "runtime/sparse_product.hpp"
+#include "runtime/step.hpp"
+#include "runtime/tensor.hpp"
+
+namespace hilt {
+namespace {
+
+using namespace sparse;
+
+void require_result(const Matrix& source, const NeighbourTable& table, const Matrix& out, int64_t cols) {
+  require_operand(source, "features");
+  require(out.dtype == source.dtype, "out is ", out.dtype, ", but must be ", source.dtype, ", like the features");
+  require_output(out, table.rows, cols);
+}
+
+void pool(const Context& context, const PoolArgs& args) {
+  require_result(args.source, args.table, args.out, args.source.cols);
+  run_step(context, args, args.out.dtype);
+}
+
+}  // namespace
+
+void sparse_conv(const Context& context, const Matrix& features, const Filter& filter, const NeighbourTable& table,
+                 const ChannelOps& ops, const Matrix& out, bool tf32) {
+  require_result(features, table, out, filter.outputs);
+  require_operand(as_matrix(filter), "the filter");
+  require(filter.taps == table.taps, "the filter has ", filter.taps, " taps, but the table has ", table.taps);
+  const int64_t groups = filter.inputs ? features.cols / filter.inputs : 1;
+  require(groups > 0 && groups * filter.inputs == features.cols && filter.outputs % groups == 0, "a filter of ",
+          filter.inputs, " inputs and ", filter.outputs, " outputs does not fit ", features.cols, " channels");
+  for (const Vector& each : {ops.bias, ops.mean, ops.variance, ops.gain, ops.offset}) {
+    require(!each.data || (each.size == out.cols && (is_float(each.dtype) || each.dtype == DType::F64)),
+            "a bias or a statistic must be ", out.cols, " floats");
+  }
+  multiply_rows(context,
+                {.features = features, .filter = filter, .table = table, .ops = ops, .out = out, .tf32 = tf32});
+}
+
+void sparse_conv_filter_gradient(const Context& context, const Matrix& features, const Matrix& out_gradient,
+                                 const PairLists& pairs, int64_t groups, const Matrix& out, bool tf32) {
+  require_operand(features, "features");
+  require_operand(out, "out");
+  require(out_gradient.dtype == features.dtype && out_gradient.rows == pairs.rows, "the gradient must be ", pairs.rows,
+          " rows of ", features.dtype);
+  require(groups > 0 && features.cols % groups == 0 && out_gradient.cols % groups == 0, "groups is ", groups,
+          ", but must divide both counts of channels");
+  require_output(out, out_gradient.cols, pairs.taps * (features.cols / groups));
+  multiply_pairs(context, out_gradient, features, pairs, groups, out, tf32);
+}
+
+void sparse_pool(const Context& context, Pooling pooling, const Matrix& features, const NeighbourTable& table,
+                 int32_t* record, const Matrix& out) {
+  pool(context, {pooling, false, features, table, record, out});
+}
+
+void sparse_pool_gradient(const Context& context, Pooling pooling, const Matrix& out_gradient,
+                          const NeighbourTable& table, int32_t* record, const Matrix& out) {
+  pool(context, {pooling, true, out_gradient, table, record, out});
+}
+
+}  // namespace hilt

@@ -1,0 +1,78 @@
+#include "runtime/sparse_select.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/common/math.hpp"
+#include "runtime/error.hpp"
+
+namespace hilt::sparse {
+namespace {
+
+bool can_run(const Tile& tile, const Problem& problem) {
+  const bool regular =
+      (problem.inputs | problem.outputs) % kPersistentChannels == 0 && problem.outputs <= kMaxPersistentOutputs;
+  if (!problem.plain && (tile.method == Method::Direct || tile.method == Method::Persistent)) return false;
+  return tile.dtype == problem.dtype && (tile.method != Method::Persistent || regular) &&
+         (tile.method == Method::Scalar) == problem.scalar &&
+         (tile.method != Method::Direct || problem.inputs <= tile.depth);
+}
+
+// The forced kernel if it can run the problem, and otherwise the cheapest.
+template <class Op, class Cost>
+Kernel<Op> select(const Problem& problem, const Device& device, Cost cost) {
+  const auto forced = forced_kernel(device);
+  const Kernel<Op>* best = nullptr;
+  double lowest = INFINITY;
+  for (const Kernel<Op>& kernel : kernels_of<Op>(device)) {
+    if (!can_run(kernel.traits(), problem)) continue;
+    if (forced && forced->name == kernel.row->name) return kernel;
+    if (const double estimate = cost(kernel.traits(), kernel.row->family); estimate < lowest) {
+      best = &kernel;
+      lowest = estimate;
+    }
+  }
+  if (!best) fail("this build of hilt has no ", Op::kName, " kernel for ", problem.dtype);
+  return *best;
+}
+
+// A relative time, fitted on an H100. A tile that uses every tap takes about twice as long as an average one, which
+// sets the time until there are two tiles for each multiprocessor.
+double row_cost(const Tile& tile, Family family, const Problem& problem, int multiprocessors) {
+  const double tiles = ceil_div(problem.rows, tile.m) * ceil_div(problem.outputs, tile.n);
+  const double pace = tile.method == Method::Persistent ? 1
+                      : tile.method == Method::Direct   ? 0.8 + tile.depth / 80.0
+                      : family == Family::Sm90          ? 1.5
+                                                        : 2.1;
+  return pace * (tile.m + 40) * (tile.n + 100) * std::max(tiles / multiprocessors, 2.0);
+}
+
+int64_t pair_tiles(const Tile& tile, const Problem& problem) {
+  return ceil_div(problem.outputs, tile.m) * ceil_div(problem.inputs, tile.n);
+}
+
+// The bytes that a pair's rows bring to all tiles, and a little for the arithmetic.
+double pair_cost(const Tile& tile, Family family, const Problem& problem) {
+  return pair_tiles(tile, problem) * (tile.m + tile.n + tile.m * tile.n / 256.0) * (family == Family::Sm90 ? 1 : 1.25);
+}
+
+}  // namespace
+
+Kernel<RowOp> select_row_kernel(const Problem& problem, const Device& device) {
+  return select<RowOp>(problem, device, [&](const Tile& tile, Family family) {
+    return row_cost(tile, family, problem, device.multiprocessors);
+  });
+}
+
+PairPlan select_pair_plan(const Problem& problem, const Device& device) {
+  const Kernel<PairOp> kernel = select<PairOp>(
+      problem, device, [&](const Tile& tile, Family family) { return pair_cost(tile, family, problem); });
+  const Tile& tile = kernel.traits();
+  const int64_t resident = device.multiprocessors * tile.blocks, tiles = pair_tiles(tile, problem);
+  // Whole waves of blocks, with enough slots beyond one for each tap to even out their lists.
+  const int64_t waves = ceil_div(tiles * (problem.taps + problem.taps / 2), resident);
+  const int64_t useful = problem.taps * (problem.rows / 128 + 1);
+  return {kernel, static_cast<int>(std::clamp(waves * resident / tiles, problem.taps, useful))};
+}
+
+}  // namespace hilt::sparse

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import torch
 
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+FLOATS_AND_DOUBLE = (*FLOATS, torch.float64)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
@@ -26,13 +27,6 @@ def dtype(name: str, value: object, accepted: Collection[torch.dtype]) -> None:
 def instance(name: str, value: object, accepted: type, description: str) -> None:
     if not isinstance(value, accepted):
         raise TypeError(f"{name} is of type {type(value).__name__}, but must be {description}")
-
-
-def count(name: str, value: int) -> None:
-    if not isinstance(value, torch.SymInt):
-        instance(name, value, int, "an int")
-    if value < 0:
-        raise ValueError(f"{name} is {value}, but must not be negative")
 
 
 def tensor(name: str, value: torch.Tensor, dtypes: Collection[torch.dtype]) -> None:

@@ -6,9 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from . import known_cast_answers
+from . import spconv
 from .formats import QuantizedTensor
+from .ops.gather_gemm import gather_gemm_scatter
 from .ops.gemm import linear, scaled_mm
+from .ops.quantize import amax, dequantize, quantize
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
@@ -25,6 +27,25 @@ def powers_of_two(rows: int) -> Tensor:
     return 2.0 ** (torch.arange(rows).unsqueeze(1) % 3 - 1)
 
 
+def check_amax(device: torch.device) -> tuple[Tensor, Tensor]:
+    x = integers(300, 130)
+    x[217, 129] = -7
+    return amax(x.bfloat16().to(device)), torch.tensor(7.0)
+
+
+def check_quantize(format: str, device: torch.device) -> tuple[Tensor, Tensor]:
+    # With a scale of 2, 34 and 38 fall on ties, which round to even.
+    x = torch.tensor([[896.0, -896.0, 2.0, 34.0, 38.0, 0.0, 2.0**-8]]).repeat(3, 5)
+    codes = torch.tensor([[0x7E, 0xFE, 0x38, 0x58, 0x5A, 0x00, 0x01]]).repeat(3, 5)
+    q = quantize(x.half().to(device), format)
+    return q.data.view(torch.uint8).cpu() * q.scale.cpu(), codes * 2.0
+
+
+def check_dequantize(device: torch.device) -> tuple[Tensor, Tensor]:
+    values, scale = integers(9, 70), powers_of_two(9)
+    return dequantize(QuantizedTensor(values.to(E5M2), scale, "fp8_row").to(device)), values * scale
+
+
 def check_scaled_mm(m: int, n: int, k: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     a, b, scale_a, scale_b = integers(m, k), integers(n, k).t(), powers_of_two(m), powers_of_two(n).t()
     operands = (tensor.to(device) for tensor in (a.to(dtype), b.to(E4M3), scale_a, scale_b))
@@ -38,10 +59,47 @@ def check_linear(m: int, n: int, k: int, device: torch.device) -> tuple[Tensor, 
     return linear(x.to(device), quantized, bias.to(device)), x @ weight.t() / 2 + bias
 
 
+def check_gather_gemm_scatter(device: torch.device) -> tuple[Tensor, Tensor]:
+    a, b, out, rows = integers(90, 72), integers(72, 40), integers(50, 40), torch.arange(200)
+    expected = out.index_add(0, rows % 47, a[rows * 7 % 90] @ b)
+    a, b, out = (tensor.half().to(device) for tensor in (a, b, out))
+    return gather_gemm_scatter(
+        a, b, out, a_index=(rows * 7 % 90).to(device), out_index=(rows % 47).to(device)
+    ), expected
+
+
+def check_sparse_conv(channels: int, stride: int, gradients: bool, device: torch.device) -> tuple[Tensor, Tensor]:
+    occupied, weight = integers(2, 7, 8, 9, 1) > 0, integers(channels, 3, 3, 3, channels)
+    grid = integers(2, 7, 8, 9, channels) * occupied
+    layer = (spconv.SubMConv3d if stride == 1 else spconv.SparseConv3d)(channels, channels, 3, stride, 1, bias=False)
+    layer.weight.data = weight.half().to(device)
+    with torch.enable_grad():
+        x = spconv.SparseConvTensor.from_dense(grid.half().to(device).requires_grad_())
+        y = layer(x)
+        dense = torch.conv3d(
+            grid.requires_grad_().movedim(-1, 1), weight.requires_grad_().movedim(-1, 1), None, stride, 1
+        )
+        expected = dense.movedim(1, -1)[y.indices.cpu().long().unbind(1)]
+    if not gradients:
+        return y.features, expected
+    grad = integers(*expected.shape)
+    ours = torch.autograd.grad(y.features, [x.features, layer.weight], grad.to(y.features))
+    of_grid, of_weight = torch.autograd.grad(expected, [grid, weight], grad)
+    theirs = of_grid[x.indices.cpu().long().unbind(1)], of_weight
+    return torch.cat([each.flatten() for each in ours]), torch.cat([each.flatten() for each in theirs])
+
+
 CHECKS: dict[str, Check] = {
-    **known_cast_answers.CHECKS,
+    "amax": check_amax,
+    "quantize fp8_tensor": partial(check_quantize, "fp8_tensor"),
+    "quantize fp8_row": partial(check_quantize, "fp8_row"),
+    "dequantize": check_dequantize,
     "scaled_mm, few rows": partial(check_scaled_mm, 5, 200, 1040, E5M2),
     "scaled_mm, many rows": partial(check_scaled_mm, 2000, 2056, 400, E4M3),
     "linear": partial(check_linear, 16, 520, 2048),
     "linear, odd sizes": partial(check_linear, 131, 77, 100),
+    "gather_gemm_scatter": check_gather_gemm_scatter,
+    "spconv, submanifold": partial(check_sparse_conv, 64, 1, False),
+    "spconv, strided": partial(check_sparse_conv, 16, 2, False),
+    "spconv, gradients": partial(check_sparse_conv, 40, 2, True),
 }

@@ -7,6 +7,7 @@ import torch
 
 from ..bench import SUITES, report
 from ..bench.case import WrongResult, measure
+from ..bench.clouds import add_cloud_arguments
 from ..bench.shapes import add_shape_arguments
 from ..installation import inspect
 
@@ -20,6 +21,7 @@ def suite_name(text: str) -> str:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("suites", nargs="*", type=suite_name, help=f"any of {', '.join(SUITES)}; all by default")
     add_shape_arguments(parser)
+    add_cloud_arguments(parser)
     parser.add_argument("--format", choices=report.FORMATS, default="table")
     parser.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
 
@@ -36,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
                 for case in SUITES[suite](args):
                     print(f"timing {case.op} {case.shape}", file=sys.stderr)
                     results.append(measure(case))
-    except (WrongResult, torch.OutOfMemoryError) as error:
+    except (WrongResult, torch.OutOfMemoryError, argparse.ArgumentTypeError) as error:
         print(f"hilt bench stopped: {error}", file=sys.stderr)
         status = 1
     except KeyboardInterrupt:

@@ -1,0 +1,147 @@
+"""Convolution and pooling over a built map, with their gradients."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from torch.autograd.function import once_differentiable
+
+import torch
+from torch import Tensor
+
+from ..ops import gradients
+from ..ops import sparse as ops
+from ..ops.gather_gemm import allows_tf32, sum_dtype, sum_rows
+from ..ops.library import explain
+from .maps import Return, SparseMap, Table
+
+# Batch normalization's mean, variance, gain, offset and epsilon, and whether ReLU follows.
+Tail = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, float, bool]
+NO_TAIL: Tail = (None, None, None, None, 0.0, False)
+
+
+def _reraise(error: Exception) -> NoReturn:
+    """The layers have checked the arguments, so only the exception's type may need repair."""
+    explain(error, lambda: None)
+
+
+def _convolve(
+    features: Tensor,
+    weight: Tensor,
+    table: Table,
+    mirrored: bool = False,
+    bias: Tensor | None = None,
+    tail: Tail = NO_TAIL,
+) -> Tensor:
+    try:
+        out: Tensor = ops.sparse_conv_op(
+            features, weight, table.order, table.entries, mirrored, allows_tf32(features), bias, *tail
+        )
+    except RuntimeError as error:
+        _reraise(error)
+    return out
+
+
+def _only_representatives(grad: Tensor, representatives: Tensor | None) -> Tensor:
+    if representatives is None:
+        return grad
+    return grad.where((representatives == torch.arange(grad.shape[0], device=grad.device))[:, None], 0)
+
+
+def _input_gradient(grad: Tensor, weight: Tensor, groups: int, back: Return) -> Tensor:
+    weight = weight.flatten(1, -2)
+    if groups == 1:
+        weight = weight.transpose(0, 2)
+    else:
+        by_group = weight.unflatten(0, (groups, -1))
+        weight = by_group.transpose(1, 3).flatten(0, 1)
+    if back.repeated_outputs is None:
+        return _only_representatives(_convolve(grad, weight, back.table, back.mirrored), back.repeated_inputs)
+
+    # Rows of one cell read the same sources, so their gradients travel together, except through the centre tap.
+    merged = sum_rows(grad, back.repeated_outputs, grad.shape[0]).to(grad.dtype)
+    if back.centre is None:
+        return _convolve(merged, weight, back.table)
+    at_centre = (torch.arange(weight.shape[1], device=weight.device) == back.centre)[:, None]
+    shared = _convolve(merged, weight.where(~at_centre, 0), back.table, back.mirrored)
+    own = _convolve(grad, weight.where(at_centre, 0), back.table, back.mirrored)
+    return own + _only_representatives(shared, back.repeated_inputs)
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, table: Table, back: Return | None
+    ) -> Tensor:
+        ctx.save_for_backward(features if weight.requires_grad else None, weight)
+        ctx.table, ctx.back, ctx.groups = table, back, features.shape[1] // weight.shape[-1]
+        ctx.bias_dtype = None if bias is None else bias.dtype
+        return _convolve(features, weight, table, False, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        features, weight = ctx.saved_tensors
+        grad_features = grad_weight = grad_bias = None
+        grad = grad.contiguous()
+        if ctx.needs_input_grad[1]:
+            grad_weight = ops.filter_gradient_op(
+                features, grad, ctx.table.pairs(), ctx.groups, weight.dtype, allows_tf32(grad)
+            )
+            grad_weight = grad_weight.view(weight.shape)
+        if ctx.needs_input_grad[0]:
+            grad_features = _input_gradient(grad, weight, ctx.groups, ctx.back)
+        if ctx.needs_input_grad[2]:
+            grad_bias = grad.sum(0, dtype=sum_dtype(grad.dtype)).to(ctx.bias_dtype)
+        return grad_features, grad_weight, grad_bias, None, None
+
+
+class _Pooling(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, table: Table, back: Return, average: bool) -> Tensor:
+        out: Tensor
+        out, record = ops.pool_op(features, table.order, table.entries, table.taps, average)
+        ctx.save_for_backward(record)
+        ctx.back, ctx.average = back, average
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        table = ctx.back.table
+        grad = ops.pool_gradient_op(grad, ctx.saved_tensors[0], table.order, table.entries, table.taps, ctx.average)
+        return _only_representatives(grad, ctx.back.repeated_inputs), None, None, None
+
+
+class _SumRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, index: Tensor, rows: int) -> Tensor:
+        ctx.save_for_backward(index)
+        ctx.dtype = source.dtype
+        return sum_rows(source, index, rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return grad.to(ctx.dtype).index_select(0, ctx.saved_tensors[0]), None, None
+
+
+_differentiable_convolution: Callable[..., Tensor] = _Convolution.apply
+_differentiable_pooling: Callable[..., Tensor] = _Pooling.apply
+differentiable_sum_rows: Callable[[Tensor, Tensor, int], Tensor] = _SumRows.apply
+
+
+def convolve(
+    features: Tensor, weight: Tensor, bias: Tensor | None, map: SparseMap, inverse: bool, tail: Tail
+) -> Tensor:
+    """A tail is only for calls that need no gradient."""
+    table = map.reverse() if inverse else map.table
+    if not gradients.wanted(features, weight, bias):
+        return _convolve(features, weight, table, False, bias, tail)
+    back = map.way_back(inverse) if features.requires_grad else None
+    return _differentiable_convolution(features, weight, bias, table, back)
+
+
+def pool(features: Tensor, map: SparseMap, average: bool) -> Tensor:
+    if gradients.wanted(features):
+        return _differentiable_pooling(features, map.table, map.way_back(), average)
+    out: Tensor = ops.pool_op(features, map.table.order, map.table.entries, map.taps, average)[0]
+    return out

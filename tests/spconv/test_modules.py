@@ -1,0 +1,116 @@
+"""The sparse tensor, pooling, containers and tables."""
+
+import copy
+import pickle
+from collections import OrderedDict
+
+import hilt.spconv as spconv
+import pytest
+from helpers import assert_same, integers
+from sparse_helpers import DTYPES, as_grid, at, random_voxels, sparse_input
+from torch.nn import functional as F
+
+import torch
+from torch import nn
+
+
+def test_conversions(device):
+    x = sparse_input(3, device)
+    x = x.replace_feature(x.features.abs() + 1)
+    grid = as_grid(x.features, x)
+    assert_same(x.dense(), grid.movedim(-1, 1))
+    assert_same(x.to_sparse_coo().to_dense(), grid)
+    assert_same(spconv.SparseConvTensor.from_dense(grid).dense(False), grid)
+    restored = spconv.SparseConvTensor.from_sparse_coo(x.to_sparse_coo()).dense(False)
+    assert_same(restored, grid)
+    assert_same(torch.autograd.grad(restored, x.features, grid)[0], x.features)
+
+
+def test_the_lowest_duplicate_stands_for_its_cell(device):
+    x = sparse_input(3, device, indices=random_voxels(5, (7, 8, 9)).repeat(40, 1))
+    assert_same(at(x.dense(False), x.indices[:5]), x.features[:5])
+    for out in (x.dense(), spconv.SparseMaxPool3d(1)(x).features, spconv.SparseAvgPool3d(1)(x).features):
+        assert torch.autograd.grad(out.sum(), x.features)[0][:, 0].tolist() == [1] * 5 + [0] * 195
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("average", [False, True])
+@pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), (4, 1, 2)])
+def test_pooling_counts_only_occupied_cells(window, average, dtype, device):
+    x = sparse_input(5, device, dtype)
+    y = (spconv.SparseAvgPool3d if average else spconv.SparseMaxPool3d)(*window)(x)
+    features = x.features.detach().double().requires_grad_()
+    grid, occupied = (as_grid(each, x).movedim(-1, 1) for each in (features, torch.ones_like(features)))
+    if average:
+        pooled = F.avg_pool3d(grid, *window) / F.avg_pool3d(occupied, *window).clamp(min=1e-9)
+    else:
+        pooled = F.max_pool3d(grid.where(occupied > 0, -torch.inf), *window)
+    expected, grad = at(pooled.movedim(1, -1), y.indices), integers(*y.features.shape, device=device, dtype=dtype)
+    torch.testing.assert_close(y.features, expected.to(dtype))
+    wanted = torch.autograd.grad(expected, features, grad.double())[0]
+    torch.testing.assert_close(torch.autograd.grad(y.features, x.features, grad)[0], wanted.to(dtype))
+
+
+def test_pooling_keeps_nan(device):
+    x = sparse_input(1, device, count=1008)
+    x.features.data[x.indices.sum(1) == 1] = torch.nan
+    assert spconv.SparseMaxPool3d(2)(x).dense()[:, 0, 0, 0, 0].isnan().all()
+    assert spconv.SparseGlobalMaxPool()(x).isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("layer", "reduce"), [(spconv.SparseGlobalMaxPool, torch.amax), (spconv.SparseGlobalAvgPool, torch.mean)]
+)
+def test_global_pooling(layer, reduce, device):
+    x = sparse_input(5, device, count=900)
+    x = spconv.SparseConvTensor(x.features - 3, x.indices, x.spatial_shape, 3)
+    rows = [reduce(x.features[x.indices[:, 0] == sample], 0) for sample in range(2)]
+    out, expected = layer()(x), torch.stack([*rows, torch.zeros_like(rows[0])])
+    torch.testing.assert_close(out, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x.features) for each in (out, expected)))
+
+
+def test_sequential_names_its_modules_and_skips_plain_ones_without_voxels(device):
+    net = spconv.SparseSequential(OrderedDict(conv=spconv.SubMConv3d(4, 6, 3)), norm=nn.BatchNorm1d(6))
+    net.add(spconv.ToDense())
+    assert [name for name, _ in net.named_children()] == ["conv", "norm", "2"]
+    net = pickle.loads(pickle.dumps(net)).to(device)
+    assert not net(sparse_input(4, device, count=0)).any()
+    assert net[-2].num_batches_tracked == 0
+
+
+def block(channels, groups=1):
+    norm = nn.BatchNorm1d(channels, eps=0.01)
+    for values in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
+        values.uniform_(0.5, 2)
+    return spconv.SparseSequential(spconv.SubMConv3d(32, channels, 3, groups=groups), norm, nn.ReLU()).eval()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("channels", "groups"), [(32, 1), (200, 1), (7, 1), (64, 2), (32, 32)])
+def test_fused_normalization_matches_the_separate_modules(channels, groups, dtype, device):
+    net, x = block(channels, groups).to(device, dtype), sparse_input(32, device, dtype)
+    x.features.data[0, 0] = torch.nan
+    expected = copy.deepcopy(net).double()(x.replace_feature(x.features.double())).features
+    with torch.no_grad():
+        torch.testing.assert_close(net(x).features, expected.to(dtype), equal_nan=True)
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_hooks_see_every_module(place):
+    net, seen = block(8), []
+    net[place].register_forward_hook(lambda module, *_: seen.append(module))
+    with torch.no_grad():
+        net(sparse_input(32, "cpu"))
+    assert seen == [net[place]]
+
+
+def test_tables(device):
+    x, other = sparse_input(3, device), sparse_input(3, device, count=200)
+    branches = spconv.ConcatTable().add(spconv.Identity()).add(spconv.SparseReLU())
+    assert_same(spconv.SparseSequential(branches, spconv.AddTable())(x).features, x.features + x.features.relu())
+    assert_same(spconv.JoinTable()(branches(x)).features, torch.cat([x.features, x.features.relu()], 1))
+    assert_same(spconv.AddTableMisaligned()([other, x]).dense(), x.dense() + other.dense())
+    assert spconv.functional.sparse_add(x.select_by_index(x.indices[:, 0] == 1), x).indices is x.indices
+    with pytest.raises(ValueError, match="indices differ"):
+        spconv.AddTable()([x, other])

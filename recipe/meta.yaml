@@ -42,7 +42,7 @@ package:
 
 # Named one by one, because the checkout also holds build trees and environments.
 source:
-{% for folder in ["cmake", "python", "src"] %}
+{% for folder in ["cmake", "compat", "python", "src"] %}
   - path: ../{{ folder }}
     folder: {{ folder }}
 {% endfor %}
@@ -139,6 +139,32 @@ outputs:
         - pytorch >=2.9
     about:
       summary: hilt's Python package and command line
+      license: Apache-2.0
+      license_file: LICENSE
+
+  # Optional: hilt does not depend on it, because it takes the place of spconv and cumm.
+  - name: hilt-spconv
+    build:
+      noarch: python
+      number: {{ number }}
+      string: py_{{ number }}
+      script: cp -r compat/spconv compat/cumm "$SP_DIR"
+    requirements:
+      host:
+        - python 3.12.*
+      run:
+        - hilt-python {{ version }}
+        - numpy >=1.21
+        - python >=3.10
+      run_constrained:
+        - cumm <0a0
+        - spconv <0a0
+    test:
+      imports:
+        - spconv.pytorch.conv
+        - spconv.utils
+    about:
+      summary: hilt's sparse convolution under the import name spconv
       license: Apache-2.0
       license_file: LICENSE
 

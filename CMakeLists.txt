@@ -20,6 +20,7 @@ hilt_generate_kernels()
 hilt_add_kernel_packs()
 
 hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS cmake/runtime.map SOURCES
+  src/runtime/add.cpp
   src/runtime/c_api.cpp
   src/runtime/device.cpp
   src/runtime/fault.cpp
@@ -29,6 +30,7 @@ hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS cmake/runtime.ma
   src/runtime/gemm_select.cpp
   src/runtime/pack_loader.cpp
   src/runtime/quantize.cpp
+  src/runtime/random.cpp
   src/runtime/registry.cpp
   src/runtime/sparse_conv.cpp
   src/runtime/sparse_map.cpp
@@ -45,10 +47,13 @@ install(DIRECTORY src/include/hilt DESTINATION include COMPONENT headers)
 if(HILT_BUILD_TORCH)
   hilt_find_torch()
   hilt_add_library(hilt_torch DESTINATION lib/hilt COMPONENT runtime EXPORTS cmake/plugin.map SOURCES
+    src/torch/add.cpp
     src/torch/bridge.cpp
     src/torch/gather_gemm.cpp
     src/torch/gemm.cpp
     src/torch/quantize.cpp
+    src/torch/quantized.cpp
+    src/torch/random.cpp
     src/torch/sparse.cpp
     ${HILT_GENERATED}/build_id.cpp)
   target_link_libraries(hilt_torch PRIVATE hilt hilt::torch ${CMAKE_DL_LIBS})

@@ -43,6 +43,7 @@ step "Installing the packages"
 mapfile -t wanted < <(specs test && basename -a "$channel"/*/*.conda | sed -E 's/(-[^-]+){2}$//' | grep -vx hilt-spconv)
 create_env "$envs/test" -c "file://$channel" "${wanted[@]}"
 activate "$envs/test"
+python -m pip install --quiet --no-deps torchao==0.18.0  # An oracle for the quantizers.
 hilt smoke "${gpu[@]}"
 
 step "Installing spconv itself, which tests compare with"

@@ -4,20 +4,30 @@ from . import kernels, reference
 from ._version import __version__
 from .faults import check
 from .formats import QuantizedTensor
+from .ops.add import add
 from .ops.gather_gemm import gather_gemm_scatter
 from .ops.gemm import linear, scaled_mm
 from .ops.quantize import amax, dequantize, quantize
+from .ops.random import keyed_uniform
+from .ops.swizzle import swizzle_scales, unswizzle_scales
+from .ops.training_casts import quantize_rows_and_columns, saturated_cast
 
 __all__ = [
     "QuantizedTensor",
     "__version__",
+    "add",
     "amax",
     "check",
     "dequantize",
     "gather_gemm_scatter",
     "kernels",
+    "keyed_uniform",
     "linear",
     "quantize",
+    "quantize_rows_and_columns",
     "reference",
+    "saturated_cast",
     "scaled_mm",
+    "swizzle_scales",
+    "unswizzle_scales",
 ]

@@ -29,6 +29,13 @@ def instance(name: str, value: object, accepted: type, description: str) -> None
         raise TypeError(f"{name} is of type {type(value).__name__}, but must be {description}")
 
 
+def count(name: str, value: int) -> None:
+    if not isinstance(value, torch.SymInt):
+        instance(name, value, int, "an int")
+    if value < 0:
+        raise ValueError(f"{name} is {value}, but must not be negative")
+
+
 def tensor(name: str, value: torch.Tensor, dtypes: Collection[torch.dtype]) -> None:
     instance(name, value, torch.Tensor, "a torch.Tensor")
     dtype(f"{name}'s dtype", value.dtype, dtypes)

@@ -6,11 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from . import spconv
+from . import known_cast_answers, spconv
 from .formats import QuantizedTensor
 from .ops.gather_gemm import gather_gemm_scatter
 from .ops.gemm import linear, scaled_mm
-from .ops.quantize import amax, dequantize, quantize
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
@@ -25,25 +24,6 @@ def integers(*shape: int) -> Tensor:
 
 def powers_of_two(rows: int) -> Tensor:
     return 2.0 ** (torch.arange(rows).unsqueeze(1) % 3 - 1)
-
-
-def check_amax(device: torch.device) -> tuple[Tensor, Tensor]:
-    x = integers(300, 130)
-    x[217, 129] = -7
-    return amax(x.bfloat16().to(device)), torch.tensor(7.0)
-
-
-def check_quantize(format: str, device: torch.device) -> tuple[Tensor, Tensor]:
-    # With a scale of 2, 34 and 38 fall on ties, which round to even.
-    x = torch.tensor([[896.0, -896.0, 2.0, 34.0, 38.0, 0.0, 2.0**-8]]).repeat(3, 5)
-    codes = torch.tensor([[0x7E, 0xFE, 0x38, 0x58, 0x5A, 0x00, 0x01]]).repeat(3, 5)
-    q = quantize(x.half().to(device), format)
-    return q.data.view(torch.uint8).cpu() * q.scale.cpu(), codes * 2.0
-
-
-def check_dequantize(device: torch.device) -> tuple[Tensor, Tensor]:
-    values, scale = integers(9, 70), powers_of_two(9)
-    return dequantize(QuantizedTensor(values.to(E5M2), scale, "fp8_row").to(device)), values * scale
 
 
 def check_scaled_mm(m: int, n: int, k: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -90,10 +70,7 @@ def check_sparse_conv(channels: int, stride: int, gradients: bool, device: torch
 
 
 CHECKS: dict[str, Check] = {
-    "amax": check_amax,
-    "quantize fp8_tensor": partial(check_quantize, "fp8_tensor"),
-    "quantize fp8_row": partial(check_quantize, "fp8_row"),
-    "dequantize": check_dequantize,
+    **known_cast_answers.CHECKS,
     "scaled_mm, few rows": partial(check_scaled_mm, 5, 200, 1040, E5M2),
     "scaled_mm, many rows": partial(check_scaled_mm, 2000, 2056, 400, E4M3),
     "linear": partial(check_linear, 16, 520, 2048),

@@ -64,7 +64,7 @@ void require_product(const Matrix& a, const QuantizedMatrix& b, const std::optio
   require(bias->size == out.cols, "bias has ", bias->size, " elements, but needs ", out.cols);
 }
 
-gemm::Epilogue epilogue_at(int64_t row, int64_t col, const Vector& scale_a, const Vector& scale_b, const Vector& bias,
+gemm::Epilogue epilogue_at(int64_t row, int64_t col, const Matrix& scale_a, const Matrix& scale_b, const Vector& bias,
                            const Matrix& out) {
   return {static_cast<float*>(scale_a.data) + row * scale_stride(scale_a),
           static_cast<float*>(scale_b.data) + col * scale_stride(scale_b),
@@ -105,9 +105,11 @@ void linear(const Context& context, const Matrix& x, Format input_format, const 
   if (out.empty()) return;
   const int64_t stride = round_up(x.cols, kAlignment), scales = input_format == Format::Fp8Row ? x.rows : 1;
   auto* memory = static_cast<uint8_t*>(context.workspace.take(x.rows * stride + scales * sizeof(float)));
-  const QuantizedMatrix quantized{{memory, DType::E4M3, x.rows, x.cols, stride},
-                                  {memory + x.rows * stride, DType::F32, scales}};
-  quantize(context, x, input_format, quantized);
+  const QuantizedMatrix quantized{input_format,
+                                  x.cols,
+                                  {memory, DType::E4M3, x.rows, x.cols, stride},
+                                  {memory + x.rows * stride, DType::F32, scales, 1, 1}};
+  quantize(context, x, quantized);
   scaled_gemm(context, quantized, weight, bias, out);
 }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "runtime/device.hpp"
+#include "runtime/error.hpp"
 
 namespace hilt {
 
@@ -53,5 +54,20 @@ void force_kernel(const std::string& request);
 
 // Null unless a kernel is forced. Throws if the device does not have that kernel.
 std::shared_ptr<const Forced> forced_kernel(const Device& device);
+
+// For ops that need no cost model. Of the kernels with these traits, runs the forced one, else the newest family's.
+template <class Op>
+void run_kernel(const Context& context, const typename Op::Traits& traits, const typename Op::Args& args) {
+  const Device& device = device_of(context);
+  const auto forced = forced_kernel(device);
+  const Kernel<Op>* chosen = nullptr;
+  for (const auto& kernel : kernels_of<Op>(device)) {
+    if (kernel.traits() != traits) continue;
+    if (!chosen || forced->name == kernel.row->name) chosen = &kernel;
+    if (!forced) break;
+  }
+  if (!chosen) fail("this build of hilt has no such ", Op::kName, " kernel");
+  chosen->launch(args, device, context);
+}
 
 }  // namespace hilt

@@ -22,6 +22,14 @@ const char* name_of(DType dtype) {
       return "int32";
     case DType::I64:
       return "int64";
+    case DType::I8:
+      return "int8";
+    case DType::U8:
+      return "uint8";
+    case DType::E2M1:
+      return "e2m1";
+    case DType::E8M0:
+      return "e8m0";
   }
   return "unknown";
 }
@@ -31,11 +39,18 @@ void require_float(DType dtype, const char* name) {
 }
 
 void require_quantized(const QuantizedMatrix& matrix, const char* name) {
-  const auto& [values, scale] = matrix;
-  require(is_fp8(values.dtype), name, " is ", values.dtype, ", but must be e4m3 or e5m2");
-  require(scale.dtype == DType::F32, name, "'s scale is ", scale.dtype, ", but must be fp32");
-  require(scale.size == 1 || scale.size == values.rows, name, " has ", scale.size, " scales, but needs 1 or ",
-          values.rows);
+  const auto& [format, cols, values, scale, tensor_scale] = matrix;
+  const FormatTraits traits = traits_of(format);
+  require(traits.name, name, "'s format is ", static_cast<int>(format), ", which is not a hilt::Format");
+  require(traits.allows(values.dtype), name, " is ", values.dtype, ", but must be ", traits.element,
+          traits.allows_e5m2 ? " or e5m2" : "", " for ", traits.name);
+  require(cols >= 0 && values.cols == traits.row_bytes(cols), name, " has rows of ", values.cols, " bytes, but ", cols,
+          " columns of ", traits.name, " need ", traits.row_bytes(cols));
+  require(scale.dtype == traits.scale, name, "'s scale is ", scale.dtype, ", but must be ", traits.scale);
+  require(scale.rows == traits.scale_rows(values.rows) && scale.cols == traits.scale_cols(cols), name, "'s scale is ",
+          scale.rows, " x ", scale.cols, ", but must be ", traits.scale_rows(values.rows), " x ",
+          traits.scale_cols(cols));
+  require(!tensor_scale || traits.has_tensor_scale, name, " has a tensor scale, but ", traits.name, " takes none");
 }
 
 void require_output(const Matrix& out, int64_t rows, int64_t cols) {

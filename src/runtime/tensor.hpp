@@ -13,7 +13,7 @@ inline void* offset(void* data, DType dtype, int64_t elements) {
   return static_cast<char*>(data) + elements * size_of(dtype);
 }
 
-// A scale's stride as the kernels want it: zero when one value serves every row.
-inline int64_t scale_stride(const Vector& scale) { return scale.size == 1 ? 0 : scale.stride; }
+// The step between rows of scales as the kernels want it: zero when one row of them serves every row.
+inline int64_t scale_stride(const Matrix& scale) { return scale.rows == 1 ? 0 : scale.row_stride; }
 
 }  // namespace hilt

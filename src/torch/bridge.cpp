@@ -86,11 +86,16 @@ int Tensor::gpu() const {
 }
 
 DType Tensor::dtype() const {
-  static const std::pair<int32_t, DType> known[] = {
-      {aoti_torch_dtype_bfloat16(), DType::BF16},      {aoti_torch_dtype_float32(), DType::F32},
-      {aoti_torch_dtype_float8_e4m3fn(), DType::E4M3}, {aoti_torch_dtype_float16(), DType::F16},
-      {aoti_torch_dtype_float8_e5m2(), DType::E5M2},   {aoti_torch_dtype_int32(), DType::I32},
-      {aoti_torch_dtype_int64(), DType::I64},          {aoti_torch_dtype_float64(), DType::F64}};
+  static const std::pair<int32_t, DType> known[] = {{aoti_torch_dtype_bfloat16(), DType::BF16},
+                                                    {aoti_torch_dtype_float32(), DType::F32},
+                                                    {aoti_torch_dtype_float8_e4m3fn(), DType::E4M3},
+                                                    {aoti_torch_dtype_float16(), DType::F16},
+                                                    {aoti_torch_dtype_float8_e5m2(), DType::E5M2},
+                                                    {aoti_torch_dtype_uint8(), DType::U8},
+                                                    {aoti_torch_dtype_int8(), DType::I8},
+                                                    {aoti_torch_dtype_int32(), DType::I32},
+                                                    {aoti_torch_dtype_int64(), DType::I64},
+                                                    {aoti_torch_dtype_float64(), DType::F64}};
   const int32_t code = torch_dtype();
   for (const auto& [torch_code, dtype] : known) {
     if (code == torch_code) return dtype;

@@ -7,9 +7,14 @@
 namespace hilt::binding {
 namespace {
 
+QuantizedMatrix scaled(const Matrix& values, const Vector& scale) {
+  const Format format = scale.size == 1 ? Format::Fp8Tensor : Format::Fp8Row;
+  return {format, values.cols, values, {scale.data, scale.dtype, scale.size, 1, scale.stride}};
+}
+
 QuantizedMatrix weight_of(Call& call, const Tensor& data, const Tensor& scale) {
   if (data.shape().size() != 2) throw std::invalid_argument("weight must have two dimensions");
-  return {call.matrix(data, "weight"), call.vector(scale, "weight's scale")};
+  return scaled(call.matrix(data, "weight"), call.vector(scale, "weight's scale"));
 }
 
 std::optional<Vector> bias_of(Call& call, const std::optional<Tensor>& bias) {
@@ -30,8 +35,8 @@ Tensor scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, const 
                  const std::optional<Tensor>& bias, int32_t out_dtype, bool fast_accum) {
   if (a.shape().size() != 2 || b.shape().size() != 2) throw std::invalid_argument("a and b must be matrices");
   Call call(a);
-  const QuantizedMatrix left{call.matrix(a, "a"), scale_of(call, scale_a, 1, "scale_a")};
-  const QuantizedMatrix right{call.matrix(b, "b").transposed(), scale_of(call, scale_b, 0, "scale_b")};
+  const QuantizedMatrix left = scaled(call.matrix(a, "a"), scale_of(call, scale_a, 1, "scale_a"));
+  const QuantizedMatrix right = scaled(call.matrix(b, "b").transposed(), scale_of(call, scale_b, 0, "scale_b"));
   Tensor out = call.empty(with_last(a.shape(), right.values.rows), out_dtype);
   scaled_gemm(call.context(), left, right, bias_of(call, bias), call.matrix(out, "out"), fast_accum);
   return out;
@@ -49,7 +54,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& weight_scale,
 Tensor quantized_linear(const Tensor& x, const Tensor& x_scale, const Tensor& weight, const Tensor& weight_scale,
                         const std::optional<Tensor>& bias, int32_t out_dtype) {
   Call call(x);
-  const QuantizedMatrix left{call.matrix(x, "x"), call.vector(x_scale, "x's scale")};
+  const QuantizedMatrix left = scaled(call.matrix(x, "x"), call.vector(x_scale, "x's scale"));
   const QuantizedMatrix right = weight_of(call, weight, weight_scale);
   Tensor out = call.empty(with_last(x.shape(), right.values.rows), out_dtype);
   scaled_gemm(call.context(), left, right, bias_of(call, bias), call.matrix(out, "out"));

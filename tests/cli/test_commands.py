@@ -3,7 +3,7 @@ import json
 
 import hilt
 import pytest
-from hilt import kernels, known_answers
+from hilt import kernels, known_cast_answers
 from hilt.bench import report, shapes
 from hilt.bench.case import Case, Result, WrongResult, measure, rows_agree
 from hilt.cli import main
@@ -40,7 +40,7 @@ def test_smoke_names_the_family_that_ran(capsys):
 
 @pytest.mark.parametrize("fault", [lambda x: x + 1, lambda x: x * torch.nan, lambda x: x.item() / 0])
 def test_smoke_fails_on_a_wrong_answer(capsys, monkeypatch, fault):
-    monkeypatch.setattr(known_answers, "amax", lambda x: fault(hilt.amax(x)))
+    monkeypatch.setattr(known_cast_answers, "amax", lambda x: fault(hilt.amax(x)))
     assert main(["smoke"]) == 1 and "ERROR amax on cpu" in capsys.readouterr().out
 
 

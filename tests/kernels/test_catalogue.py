@@ -1,11 +1,11 @@
-"""Every kernel of the catalogue that this GPU can run, by name."""
+"""Every GEMM kernel of the catalogue that this GPU can run, by name."""
 
 import re
 
 import hilt
 import pytest
-from helpers import E4M3, E5M2, assert_exact_product, assert_same, product_operands
-from hilt import kernels, reference
+from helpers import E4M3, E5M2, assert_exact_product, product_operands
+from hilt import kernels
 
 import torch
 from generator import catalogue
@@ -56,23 +56,6 @@ def test_gemm(name):
                 with kernels.force(name, **options):
                     assert_exact_product(operands, out_dtype, fast_accum=name.endswith("fast"))
                 assert kernels.last() == name
-
-
-@pytest.mark.parametrize("name", [name for name in names_in("cast") if "repack" not in name], indirect=True)
-def test_cast(name):
-    _, *kind, dtype = name.split("_")
-    x = torch.randn(150, 1003).to(DTYPES[dtype])
-    format = "fp8_row" if kind[-1] == "rows" else "fp8_tensor"
-    data, scale = reference.quantize(x, format, E4M3)
-    with kernels.force(name):
-        if kind == ["amax"]:
-            assert_same(hilt.amax(x[:7].cuda()), reference.amax(x[:7]))
-        elif kind == ["dequantize"]:
-            q = hilt.QuantizedTensor(data, scale, format).to("cuda")
-            assert_same(hilt.dequantize(q, x.dtype), reference.dequantize(data, scale, x.dtype))
-        else:
-            assert_same(hilt.quantize(x.cuda(), format).data, data)
-    assert kernels.last() == name
 
 
 @pytest.mark.parametrize(

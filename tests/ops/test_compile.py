@@ -19,9 +19,9 @@ def test_opcheck(device, monkeypatch):
     x, ops, one = torch.randn(2, 3, 32, device=device), torch.ops.hilt, torch.ones((), device=device)
     calls = [
         (ops.amax, x),
-        (ops.quantize, x, 1, E4M3, None),
-        (ops.quantize, x.transpose(0, 2), 0, E4M3, one),
-        (ops.dequantize, b.t(), scale_b.t(), torch.float16),
+        (ops.quantize, x, 1, E4M3, None, 0),
+        (ops.quantize, x.transpose(0, 2), 0, E4M3, one, 0),
+        (ops.dequantize, b.t(), scale_b.t(), 1, None, 0, torch.float16),
         (ops.scaled_mm, a, b, scale_a, scale_b, bias, torch.bfloat16, False),
         (ops.linear, x, b.t(), scale_b.t(), bias, 1, torch.float32),
         (ops.quantized_linear, a, one, b.t(), one, None, torch.float16),

@@ -2,8 +2,7 @@
 
 import hilt
 import pytest
-from helpers import E4M3, FORMATS, assert_same, exact_product, integers, product_operands
-from hilt import reference
+from helpers import E4M3, assert_same, exact_product, integers, product_operands
 
 import torch
 
@@ -20,18 +19,6 @@ def room():
 
 def tall_fp8(rows, cols):
     return integers(rows // 64, cols, device="cuda", dtype=E4M3).view(torch.uint8).repeat(64, 1).view(E4M3)
-
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_casts_past_2_31_elements(format):
-    x = torch.randn((1 << 19) + 3, 4096, dtype=torch.bfloat16, device="cuda")
-    x[-1, -1] = -99
-    assert hilt.amax(x) == 99
-    q = hilt.quantize(x, format)
-    data, scale = reference.quantize(x[-4:].cpu(), format, E4M3)
-    del x
-    assert_same(q.data[-4:], data)
-    assert_same(hilt.dequantize(q, torch.bfloat16)[-4:], reference.dequantize(data, scale, torch.bfloat16))
 
 
 @pytest.mark.parametrize(

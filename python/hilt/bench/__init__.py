@@ -3,13 +3,15 @@
 import argparse
 from collections.abc import Callable, Iterator
 
-from . import gemm, quantize, sparse
+from . import gemm, quantize, small_ops, sparse
 from .case import Case
 
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Case]]] = {
     "scaled_mm": gemm.scaled_mm_cases,
     "linear": gemm.linear_cases,
     "quantize": quantize.cases,
+    "add": small_ops.add_cases,
+    "keyed_uniform": small_ops.keyed_uniform_cases,
     "gather_gemm_scatter": sparse.gather_gemm_cases,
     "spconv": sparse.spconv_cases,
 }

@@ -8,12 +8,16 @@ from torch import Tensor
 
 from .. import _checks as check
 from .. import reference
-from ..formats import FORMAT_IDS, FORMATS, QuantizedTensor
+from ..formats import FORMAT_IDS, FORMATS, QuantizedTensor, check_parts
 from . import gradients
 from .library import define, explain
-from .quantize import check_scale_of, dequantize_op
+from .quantize import dequantize_op
 
-INPUT_FORMAT_IDS = {"auto": FORMAT_IDS["fp8_row"], **FORMAT_IDS}
+INPUT_FORMAT_IDS = {"auto": FORMAT_IDS["fp8_row"], "fp8_tensor": 0, "fp8_row": 1}
+
+
+def check_scale_of(name: str, data: Tensor, scale: Tensor) -> None:
+    check_parts(name, data, scale, "fp8_row" if scale.dim() else "fp8_tensor")
 
 
 def _check_output(n: int, bias: Tensor | None, out_dtype: torch.dtype) -> None:
@@ -173,7 +177,7 @@ class _Linear(torch.autograd.Function):
         grad_x = grad_bias = None
         if ctx.needs_input_grad[0]:
             weight, scale = ctx.saved_tensors
-            grad_x = (grad @ dequantize_op(weight, scale, grad.dtype)).to(ctx.x_dtype)
+            grad_x = (grad @ dequantize_op(weight, scale, min(scale.dim(), 1), None, 0, grad.dtype)).to(ctx.x_dtype)
         if ctx.needs_input_grad[4]:
             grad_bias = grad.unsqueeze(0).flatten(0, -2).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
         return grad_x, None, None, None, grad_bias, None, None
@@ -203,10 +207,10 @@ def linear(
     if not isinstance(x, Tensor):
         check.instance("x", x, QuantizedTensor, "a torch.Tensor or a hilt.QuantizedTensor")
         check.choice("input_format", input_format, ("auto", x.format))
-        x_scale, x = x.scale, x.data
+        x_scale, x = x.raw_scale, x.data
     if out_dtype is None:
         out_dtype = _default_dtype(x, x.dtype if x_scale is None else torch.bfloat16)
-    data, scale, format_id = weight.data, weight.scale, INPUT_FORMAT_IDS[input_format]
+    data, scale, format_id = weight.data, weight.raw_scale, INPUT_FORMAT_IDS[input_format]
     if not gradients.wanted(x, x_scale, data, scale, bias):
         return _run_linear(x, x_scale, data, scale, bias, format_id, out_dtype)
 

@@ -11,9 +11,14 @@ _library = torch.library.Library("hilt", "DEF")
 
 
 def define(
-    schema: str, *, check: Callable[..., None], cpu: Callable[..., Any], fake: Callable[..., Any]
+    schema: str,
+    *,
+    check: Callable[..., None],
+    cpu: Callable[..., Any],
+    fake: Callable[..., Any],
+    cuda: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """Registers an op and returns it. All three functions take the op's arguments."""
+    """Registers an op and returns it. Every function takes the op's arguments. `cuda` is for a kernel in Python."""
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
 
     def checked(implementation: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,7 +30,9 @@ def define(
 
     _library.impl(name, checked(cpu), "CPU")
     torch.library.register_fake(f"hilt::{name}", checked(fake), lib=_library)
-    if not _native.available():
+    if cuda is not None:
+        _library.impl(name, checked(cuda), "CUDA")
+    elif not _native.available():
         _library.impl(name, lambda *_: _native.libraries(), "CUDA")  # Raises the reason.
     op: Callable[..., Any] = getattr(torch.ops.hilt, name).default
     return op

@@ -1,11 +1,11 @@
 """Every kernel that hilt builds."""
 
-from . import cast, gemm, sparse
+from . import add, cast, gemm, random, sparse
 from .row import Row
 
 KERNEL_SETS = ("small", "default")
 
 
 def rows(kernel_set: str) -> list[Row]:
-    every = [*cast.rows(), *gemm.rows(), *sparse.rows()]
+    every = [*cast.rows(), *gemm.rows(), *add.rows(), *random.rows(), *sparse.rows()]
     return [row for row in every if row.essential or kernel_set != "small"]

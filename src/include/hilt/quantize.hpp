@@ -1,4 +1,6 @@
-// Conversions between floats (bf16, fp16, fp32) and FP8. Inputs may have any strides; an output's rows are dense.
+// Conversions between floats (bf16, fp16, fp32) and the quantized formats.
+//
+// Inputs and scales may have any strides. An output's rows are dense, and may be any distance apart.
 #pragma once
 
 #include "hilt/context.hpp"
@@ -9,10 +11,29 @@ namespace hilt {
 // Writes the largest magnitude in x: zero if x is empty, NaN if it holds one.
 HILT_API void amax(const Context& context, const Matrix& x, float* out);
 
-// Writes out.values and out.scale. A static scale, for Format::Fp8Tensor, replaces the one derived from x.
-HILT_API void quantize(const Context& context, const Matrix& x, Format format, const QuantizedMatrix& out,
-                       const float* static_scale = nullptr);
+// How a power-of-two scale follows from a block's largest magnitude.
+enum class ScaleRule : int32_t { RCeil, Ceil, Floor };
 
+// Writes out.values, out.scale and, unless it is null, out.tensor_scale.
+// A static scale, for Fp8Tensor and Nvfp4, replaces the per-tensor one derived from x.
+HILT_API void quantize(const Context& context, const Matrix& x, const QuantizedMatrix& out,
+                       const float* static_scale = nullptr, ScaleRule rule = ScaleRule::RCeil);
+
+// A null x.scale.data or x.tensor_scale stands for 1.
 HILT_API void dequantize(const Context& context, const QuantizedMatrix& x, const Matrix& out);
+
+// Writes x as Fp8Row, and its transpose as Fp8Row of the same element type.
+HILT_API void quantize_rows_and_columns(const Context& context, const Matrix& x, const QuantizedMatrix& out,
+                                        const QuantizedMatrix& out_transposed);
+
+// Writes x * *scale, or its transpose, as FP8. An element is NaN where either factor is not finite.
+HILT_API void saturated_cast(const Context& context, const Matrix& x, const float* scale, const Matrix& out,
+                             bool transpose = false);
+
+// The bytes of rows x blocks one-byte scales in cuBLAS's layout, which pads them with zeros to tiles of 128 x 4.
+constexpr int64_t swizzled_size(int64_t rows, int64_t blocks) { return (rows + 127) / 128 * ((blocks + 3) / 4) * 512; }
+
+HILT_API void swizzle_scales(const Context& context, const Matrix& scale, const Vector& out);
+HILT_API void unswizzle_scales(const Context& context, const Vector& swizzled, const Matrix& out);
 
 }  // namespace hilt

@@ -1,4 +1,4 @@
-// Each block writes the largest magnitude in its share of the matrix. A later kernel combines them, so nothing needs
+// Each block writes the largest magnitude in its share of the matrix. A later launch combines them, so nothing needs
 // atomics or zeroed memory.
 #pragma once
 
@@ -8,23 +8,27 @@ namespace hilt::cast {
 
 template <Family F, DType D>
 struct Amax : Kernel<F, Kind::Amax, D> {
-  static constexpr int kMaxThreads = Sweep::kThreads;
+  static constexpr int kMaxThreads = 256;
+  static constexpr int kChunk = 16 / size_of(D), kDepth = 8;
+  using Values = Chunk<Float<D>, kChunk>;
 
-  static __device__ __forceinline__ void run(const Op::Args& args) {
-    release_next_kernel();
-    wait_for_previous_kernel();
+  static __device__ __forceinline__ void run(const StripParams& params) {
+    prefetch_and_wait<kDepth, Float<D>>(params.in, params.strips.share(blockIdx.x));
     float largest = 0;
-    for (int64_t batch = blockIdx.x, end = Sweep::batches(args.in); batch < end; batch += gridDim.x) {
-      Sweep::batch<Float<D>>(args.in, batch, [&](const auto& chunk, int64_t, int64_t) {
-        largest = max_keeping_nan(largest, chunk.amax());
-      });
+    for (int64_t turn = blockIdx.x, turns = params.strips.blocks(kMaxThreads); turn < turns; turn += gridDim.x) {
+      Values held[kDepth];
+      Values::load(held, params.in, params.strips.share(turn));
+      largest = amax_of(held, largest);
     }
     largest = group_max(largest, kMaxThreads);
-    if (threadIdx.x == 0) args.maxima[blockIdx.x] = largest;
+    if (threadIdx.x == 0) params.maxima[blockIdx.x] = largest;
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    return launch_kernel<Amax>({args.maxima_count, kMaxThreads}, args, queue);
+    const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
+    const int64_t depth = ceil_div(rows * cols, args.maxima_count * kMaxThreads * kChunk);
+    const Strips strips(rows, cols, kChunk, std::clamp<int64_t>(depth, 1, kDepth));
+    return launch_kernel<Amax>({args.maxima_count, kMaxThreads}, StripParams{args, strips}, queue);
   }
 };
 

@@ -1,115 +1,181 @@
-// Eight neighbouring elements of a row: what one thread moves at a time in every cast kernel.
+// Neighbouring elements of a row: what one thread moves at a time in every cast kernel.
+//
+// A whole, aligned chunk moves as vectors. Any other moves an element at a time, in a loop that is kept small.
 #pragma once
-
-#include <algorithm>
 
 #include "kernels/cast/op.hpp"
 #include "kernels/common/floats.cuh"
 #include "kernels/common/launch.cuh"
+#include "kernels/common/strips.cuh"
 
 namespace hilt::cast {
 
-constexpr int kChunk = 8;
-
-template <Family F, Kind K, DType D>
+template <Family F, Kind K, DType D = DType::E4M3, int Tile = 0>
 struct Kernel {
   using Op = cast::Op;
   static constexpr Family kFamily = F;
-  static constexpr Op::Traits kTraits{K, D};
+  static constexpr Op::Traits kTraits{K, D, Tile};
+};
+
+struct StripParams : Op::Args {
+  Strips strips;
 };
 
 template <class T>
-struct Chunk {
-  using Word = std::conditional_t<sizeof(T) == 1, uint2, uint4>;
-  static constexpr int kWords = kChunk * sizeof(T) / sizeof(Word);
-  Word words[kWords];
+__device__ __forceinline__ T* element(const Matrix& matrix, int64_t row, int64_t col) {
+  return static_cast<T*>(matrix.data) + row * matrix.row_stride + col * matrix.col_stride;
+}
+
+// Lets the next kernel start, and waits for the one before. Meanwhile a block that may have started early asks L2 for
+// the chunks that it will load, which is safe even if that kernel is still writing them.
+template <int Depth, class T, class Has>
+__device__ __forceinline__ void prefetch_and_wait(const T* first, int64_t step, Has has) {
+  release_next_kernel();
+#if __CUDA_ARCH__ >= 900
+  constexpr int kEarlyBlocks = 1024;
+  if (blockIdx.x < kEarlyBlocks) {
+#pragma unroll 1
+    for (int i = 0; i < Depth && has(i); ++i) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i * step));
+  }
+#endif
+  wait_for_previous_kernel();
+}
+
+template <int Depth, class T>
+__device__ __forceinline__ void prefetch_and_wait(const Matrix& matrix, const Share& share) {
+  prefetch_and_wait<Depth>(element<T>(matrix, share.row, share.col), share.step * matrix.col_stride,
+                           [&](int i) { return share.has(i); });
+}
+
+// The elements of larger magnitude in two words of packed floats, with any signs. NaN wins.
+template <class T>
+__device__ __forceinline__ uint32_t larger_magnitudes(uint32_t a, uint32_t b) {
+  uint32_t larger;
+  if constexpr (std::is_same_v<T, float>) {
+    larger = __float_as_uint(max_keeping_nan(fabsf(__uint_as_float(a)), fabsf(__uint_as_float(b))));
+#if __CUDA_ARCH__ >= 860
+  } else if constexpr (std::is_same_v<T, __half>) {
+    asm("max.NaN.xorsign.abs.f16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  } else {
+    asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+#else
+  } else {
+    using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+    reinterpret_cast<Pair&>(larger) =
+        __hmax2_nan(__habs2(reinterpret_cast<Pair&>(a)), __habs2(reinterpret_cast<Pair&>(b)));
+#endif
+  }
+  return larger;
+}
+
+// Element i of a word of packed floats.
+template <class T>
+__device__ __forceinline__ float unpack(uint32_t word, int i) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __half2float(__ushort_as_half(word >> 16 * i));
+  } else {
+    return __uint_as_float(sizeof(T) == 4 ? word : i ? word & 0xffff0000 : word << 16);
+  }
+}
+
+template <class T, int N = 8>
+struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
+  static constexpr int kBytes = N * sizeof(T);
+  static constexpr int kPerWord = 4 / sizeof(T);
+  using Word = std::conditional_t<kBytes == 2, uint16_t, uint32_t>;
+  Word words[kBytes / sizeof(Word)];
 
   __device__ T& operator[](int i) { return reinterpret_cast<T*>(words)[i]; }
   __device__ const T& operator[](int i) const { return reinterpret_cast<const T*>(words)[i]; }
+  __device__ __forceinline__ float value(int i) const { return unpack<T>(words[i / kPerWord], i % kPerWord); }
 
-  // Columns past the end of the row read as zero.
-  static __device__ __forceinline__ Chunk load(const Matrix& matrix, int64_t row, int64_t col) {
-    const T* source = static_cast<const T*>(matrix.data) + row * matrix.row_stride + col * matrix.col_stride;
-    Chunk chunk{};
-    if (is_whole(matrix, source, col)) {
-#pragma unroll
-      for (int i = 0; i < kWords; ++i) chunk.words[i] = reinterpret_cast<const Word*>(source)[i];
-    } else if (col < matrix.cols) {
-      chunk = gather(source, matrix.col_stride, matrix.cols - col);
-    }
-    return chunk;
+  static __device__ __forceinline__ bool is_aligned(const T* at) {
+    return reinterpret_cast<uintptr_t>(at) % alignof(Chunk) == 0;
   }
 
+  // Loads chunks that lie `step` elements apart in memory, and whose own elements lie `stride` apart. Chunk i has
+  // count(i) elements, and the rest read as zero. `regular` says that each is full or empty, and aligned like the
+  // first.
+  template <int Depth, class Count>
+  static __device__ __forceinline__ void load(Chunk (&chunks)[Depth], const T* first, int64_t step, int64_t stride,
+                                              bool regular, Count count) {
+    if (regular && stride == 1 && is_aligned(first)) [[likely]] {
+#pragma unroll
+      for (int i = 0; i < Depth; ++i) {
+        chunks[i] = {};
+        if (count(i) > 0) chunks[i] = *reinterpret_cast<const Chunk*>(first + i * step);
+      }
+      return;
+    }
+    Chunk staged[Depth];
+#pragma unroll 1
+    for (int i = 0; i < Depth; ++i) gather(staged[i], first + i * step, stride, count(i));
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) chunks[i] = staged[i];
+  }
+
+  template <int Depth>
+  static __device__ __forceinline__ void load(Chunk (&chunks)[Depth], const Matrix& matrix, const Share& share) {
+    load(chunks, element<T>(matrix, share.row, share.col), share.step * matrix.col_stride, matrix.col_stride,
+         share.span % N == 0, [&](int i) { return share.span - i * share.step; });
+  }
+
+  // Rows and columns outside the matrix read as zero.
+  static __device__ __forceinline__ Chunk load(const Matrix& matrix, int64_t row, int64_t col) {
+    Chunk one[1];
+    load(one, matrix, {row, col, N, row < matrix.rows ? within(matrix.cols - col) : 0});
+    return one[0];
+  }
+
+  // Writes only the columns that the matrix has.
   __device__ __forceinline__ void store(const Matrix& matrix, int64_t row, int64_t col) const {
     T* target = static_cast<T*>(matrix.data) + row * matrix.row_stride + col;
-    if (is_whole(matrix, target, col)) {
-#pragma unroll
-      for (int i = 0; i < kWords; ++i) reinterpret_cast<Word*>(target)[i] = words[i];
+    if (col + N <= matrix.cols && is_aligned(target)) [[likely]] {
+      *reinterpret_cast<Chunk*>(target) = *this;
     } else if (col < matrix.cols) {
       scatter(*this, target, matrix.cols - col);
     }
   }
 
   __device__ __forceinline__ float amax() const {
-    float largest = 0;
+    uint32_t largest = larger_magnitudes<T>(words[0], words[1]);
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) largest = max_keeping_nan(largest, fabsf(static_cast<float>((*this)[i])));
-    return largest;
+    for (int i = 2; i < N / kPerWord; ++i) largest = larger_magnitudes<T>(largest, words[i]);
+    return kPerWord == 1 ? unpack<T>(largest, 0)
+                         : max_keeping_nan(fabsf(unpack<T>(largest, 0)), fabsf(unpack<T>(largest, 1)));
   }
+
+  // How many of a chunk's elements lie in a row that has `left` more.
+  static __device__ __forceinline__ int within(int64_t left) { return left >= N ? N : left > 0 ? left : 0; }
 
  private:
-  static __device__ __forceinline__ bool is_whole(const Matrix& matrix, const T* at, int64_t col) {
-    return matrix.col_stride == 1 && col + kChunk <= matrix.cols && reinterpret_cast<uintptr_t>(at) % sizeof(Word) == 0;
-  }
-
-  static __device__ __noinline__ Chunk gather(const T* source, int64_t stride, int64_t count) {
-    Chunk chunk{};
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      if (i < count) chunk[i] = source[i * stride];
+  static __device__ __noinline__ void gather(Chunk& chunk, const T* source, int64_t stride, int count) {
+    if (count >= N && stride == 1 && is_aligned(source)) {
+      chunk = *reinterpret_cast<const Chunk*>(source);
+      return;
     }
-    return chunk;
+#pragma unroll 4
+    for (int i = 0; i < N; ++i) chunk[i] = i < count ? source[i * stride] : T{};
   }
 
   static __device__ __noinline__ void scatter(Chunk chunk, T* target, int64_t count) {
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
+    for (int i = 0; i < N; ++i) {
       if (i < count) target[i] = chunk[i];
     }
   }
 };
 
-// Deals a matrix's chunks to a grid's threads in batches, so that each thread has several loads in flight.
-struct Sweep {
-  static constexpr int kThreads = 256;
-  static constexpr int kBatch = 4;
-
-  static __host__ __device__ int64_t batches(const Matrix& matrix) {
-    return ceil_div(matrix.rows * ceil_div(matrix.cols, kChunk), kThreads * kBatch);
-  }
-
-  // Loads this thread's share of one batch, then calls visit(chunk, row, col) for each chunk.
-  template <class T, class Visit>
-  static __device__ __forceinline__ void batch(const Matrix& matrix, int64_t index, Visit visit) {
-    const int64_t per_row = ceil_div(matrix.cols, kChunk);
-    Chunk<T> chunks[kBatch];
-    int64_t rows[kBatch], cols[kBatch];
+template <class Values, int Depth>
+__device__ __forceinline__ float amax_of(const Values (&chunks)[Depth], float largest = 0) {
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int64_t chunk = (index * kBatch + i) * kThreads + threadIdx.x;
-      rows[i] = matrix.rows == 1 ? 0 : chunk / per_row;
-      cols[i] = rows[i] < matrix.rows ? (chunk - rows[i] * per_row) * kChunk : matrix.cols;
-      chunks[i] = Chunk<T>::load(matrix, rows[i], cols[i]);
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (cols[i] < matrix.cols) visit(chunks[i], rows[i], cols[i]);
-    }
-  }
-};
+  for (const Values& chunk : chunks) largest = max_keeping_nan(largest, chunk.amax());
+  return largest;
+}
 
 // The maximum of non-negative values over each aligned group of `width` threads, a power of two. NaN wins, because
-// its bits compare above infinity's. The whole block calls this, once.
+// its bits compare above infinity's. The whole warp calls this. Past 32 the whole block does, with a barrier between
+// one call and the next.
 __device__ __forceinline__ float group_max(float value, int width) {
   uint32_t bits = __float_as_uint(value) & 0x7fffffff;
   if (width < 32) {

@@ -9,7 +9,7 @@ namespace hilt::cast {
 
 struct Repack : Kernel<Family::Sm80, Kind::Repack, DType::E4M3> {
   static constexpr int kMaxThreads = 256;
-  static constexpr int kSide = 64;
+  static constexpr int kSide = 64, kChunk = 8;
   static constexpr int kChunksAcross = kSide / kChunk;
 
   static __device__ __forceinline__ void run(const Op::Args& args) {
@@ -23,7 +23,7 @@ struct Repack : Kernel<Family::Sm80, Kind::Repack, DType::E4M3> {
 #pragma unroll
     for (int line = threadIdx.x / kChunksAcross; line < kSide; line += kMaxThreads / kChunksAcross) {
       const int64_t row = (flip ? first_col : first_row) + line, col = (flip ? first_row : first_col) + along;
-      const auto chunk = Chunk<uint8_t>::load(source, row, row < source.rows ? col : source.cols);
+      const auto chunk = Chunk<uint8_t>::load(source, row, col);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) (flip ? tile[along + i][line] : tile[line][along + i]) = chunk[i];
     }

@@ -43,6 +43,14 @@ struct Fp8 {
   }
 
   static __device__ __forceinline__ void decode(uint32_t bytes, float* four) {
+#if __CUDA_ARCH__ >= 890
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      const float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(bytes >> 8 * i, kE4M3 ? __NV_E4M3 : __NV_E5M2));
+      four[i] = pair.x;
+      four[i + 1] = pair.y;
+    }
+#else
     uint32_t halves[2];
     to_halves(bytes, halves[0], halves[1]);
 #pragma unroll
@@ -51,6 +59,7 @@ struct Fp8 {
       four[i] = pair.x * kHalfFactor;
       four[i + 2] = pair.y * kHalfFactor;
     }
+#endif
   }
 
  private:

@@ -28,6 +28,7 @@ struct Grid {
   int threads;
   int shared_bytes = 0;
   int cluster = 1;
+  bool cooperative = false;  // Every block runs at once, so they may wait for each other.
 };
 
 constexpr int max_shared_bytes(Family family) { return (family == Family::Sm90 ? 227 : 99) * 1024; }
@@ -63,7 +64,10 @@ cudaError_t launch_kernel(const Grid& grid, const Params& params, const Queue& q
   }
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
-  if (Kernel::kFamily >= Family::Sm90) {
+  if (grid.cooperative) {
+    attributes[count].id = cudaLaunchAttributeCooperative;
+    attributes[count++].val.cooperative = 1;
+  } else if (Kernel::kFamily >= Family::Sm90) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -1,0 +1,32 @@
+"""Every op in plain PyTorch: the specification, and the implementation on the CPU."""
+
+from .casts import (
+    amax,
+    dequantize,
+    quantize,
+    quantize_rows_and_columns,
+    saturated_cast,
+    swizzle_scales,
+    unswizzle_scales,
+)
+from .elementwise import add
+from .gather_gemm import add_rows, gather_gemm_scatter
+from .gemm import linear, quantized_linear, scaled_mm
+from .random import keyed_uniform
+
+__all__ = [
+    "add",
+    "add_rows",
+    "amax",
+    "dequantize",
+    "gather_gemm_scatter",
+    "keyed_uniform",
+    "linear",
+    "quantize",
+    "quantize_rows_and_columns",
+    "quantized_linear",
+    "saturated_cast",
+    "scaled_mm",
+    "swizzle_scales",
+    "unswizzle_scales",
+]

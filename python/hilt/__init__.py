@@ -2,8 +2,10 @@
 
 from . import kernels, reference
 from ._version import __version__
+from .faults import check
 from .formats import QuantizedTensor
 from .ops.add import add
+from .ops.gather_gemm import gather_gemm_scatter
 from .ops.linear import linear
 from .ops.quantize import amax, dequantize, quantize
 from .ops.random import keyed_uniform
@@ -16,7 +18,9 @@ __all__ = [
     "__version__",
     "add",
     "amax",
+    "check",
     "dequantize",
+    "gather_gemm_scatter",
     "kernels",
     "keyed_uniform",
     "linear",

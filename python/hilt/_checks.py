@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+FLOATS_AND_DOUBLE = (*FLOATS, torch.float64)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 

@@ -6,8 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from . import known_cast_answers
+from . import known_cast_answers, spconv
 from .formats import DESCRIPTORS, QuantizedTensor, scale_shape
+from .ops.gather_gemm import gather_gemm_scatter
 from .ops.linear import linear
 from .ops.scaled_mm import scaled_mm
 
@@ -69,6 +70,37 @@ PAIRS = [
 ]
 PRODUCTS = [*PAIRS, *((None, weight) for weight in ("fp8_row", "int8_row", "mxfp4"))]
 
+
+def check_gather_gemm_scatter(device: torch.device) -> tuple[Tensor, Tensor]:
+    a, b, out, rows = integers(90, 72), integers(72, 40), integers(50, 40), torch.arange(200)
+    expected = out.index_add(0, rows % 47, a[rows * 7 % 90] @ b)
+    a, b, out = (tensor.half().to(device) for tensor in (a, b, out))
+    return gather_gemm_scatter(
+        a, b, out, a_index=(rows * 7 % 90).to(device), out_index=(rows % 47).to(device)
+    ), expected
+
+
+def check_sparse_conv(channels: int, stride: int, gradients: bool, device: torch.device) -> tuple[Tensor, Tensor]:
+    occupied, weight = integers(2, 7, 8, 9, 1) > 0, integers(channels, 3, 3, 3, channels)
+    grid = integers(2, 7, 8, 9, channels) * occupied
+    layer = (spconv.SubMConv3d if stride == 1 else spconv.SparseConv3d)(channels, channels, 3, stride, 1, bias=False)
+    layer.weight.data = weight.half().to(device)
+    with torch.enable_grad():
+        x = spconv.SparseConvTensor.from_dense(grid.half().to(device).requires_grad_())
+        y = layer(x)
+        dense = torch.conv3d(
+            grid.requires_grad_().movedim(-1, 1), weight.requires_grad_().movedim(-1, 1), None, stride, 1
+        )
+        expected = dense.movedim(1, -1)[y.indices.cpu().long().unbind(1)]
+    if not gradients:
+        return y.features, expected
+    grad = integers(*expected.shape)
+    ours = torch.autograd.grad(y.features, [x.features, layer.weight], grad.to(y.features))
+    of_grid, of_weight = torch.autograd.grad(expected, [grid, weight], grad)
+    theirs = of_grid[x.indices.cpu().long().unbind(1)], of_weight
+    return torch.cat([each.flatten() for each in ours]), torch.cat([each.flatten() for each in theirs])
+
+
 CHECKS: dict[str, Check] = {
     **known_cast_answers.CHECKS,
     "scaled_mm, few rows": partial(check_scaled_mm, 5, 200, 1040, E5M2),
@@ -80,4 +112,8 @@ CHECKS: dict[str, Check] = {
         for x, weight in PRODUCTS
         for m in (7, 1000)
     },
+    "gather_gemm_scatter": check_gather_gemm_scatter,
+    "spconv, submanifold": partial(check_sparse_conv, 64, 1, False),
+    "spconv, strided": partial(check_sparse_conv, 16, 2, False),
+    "spconv, gradients": partial(check_sparse_conv, 40, 2, True),
 }

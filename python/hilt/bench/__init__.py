@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterator
 
-from . import formats, gemm, quantize, small_ops
+from . import formats, gemm, quantize, small_ops, sparse
 from .case import Case
 
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Case]]] = {
@@ -16,4 +16,6 @@ SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Case]]] = {
     "quantize": quantize.cases,
     "add": small_ops.add_cases,
     "keyed_uniform": small_ops.keyed_uniform_cases,
+    "gather_gemm_scatter": sparse.gather_gemm_cases,
+    "spconv": sparse.spconv_cases,
 }

@@ -10,13 +10,16 @@ from .casts import (
     unswizzle_scales,
 )
 from .elementwise import add
+from .gather_gemm import add_rows, gather_gemm_scatter
 from .gemm import linear, scaled_mm
 from .random import keyed_uniform
 
 __all__ = [
     "add",
+    "add_rows",
     "amax",
     "dequantize",
+    "gather_gemm_scatter",
     "keyed_uniform",
     "linear",
     "quantize",

@@ -22,11 +22,17 @@ hilt_add_kernel_packs()
 hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS cmake/runtime.map SOURCES
   src/runtime/c_api.cpp
   src/runtime/device.cpp
+  src/runtime/exact_values.cpp
   src/runtime/gemm.cpp
+  src/runtime/gemm_collective.cpp
   src/runtime/gemm_model.cpp
   src/runtime/gemm_operand.cpp
+  src/runtime/gemm_proof.cpp
   src/runtime/gemm_select.cpp
+  src/runtime/gemm_swizzled.cpp
+  src/runtime/guard.cpp
   src/runtime/pack_loader.cpp
+  src/runtime/private_stream.cpp
   src/runtime/quantize.cpp
   src/runtime/registry.cpp
   src/runtime/targets.cpp

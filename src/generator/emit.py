@@ -48,7 +48,7 @@ def pack_source(target: Target, sources: Sequence[str]) -> str:
 
 
 def gencode(family: str, target: Target) -> list[str]:
-    return [f"-gencode=arch={FAMILIES[family]},code={code}" for code in target.codes(family)]
+    return [f"-gencode=arch={target.virtual(family)},code={code}" for code in target.codes(family)]
 
 
 def generate(rows: Sequence[Row], targets: Sequence[Target], identity: str) -> dict[str, str]:

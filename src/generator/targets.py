@@ -9,19 +9,31 @@ import subprocess
 from dataclasses import dataclass
 
 # The virtual architecture that each family is compiled for, whatever target it is then assembled for.
-FAMILIES = {"sm80": "compute_80", "sm89": "compute_89", "sm90": "compute_90a"}
+# Blackwell's take the target's number, and their "f" code loads on every GPU of that major version.
+FAMILIES = {
+    "sm80": "compute_80",
+    "sm89": "compute_89",
+    "sm90": "compute_90a",
+    "sm100": "compute_{}f",
+    "sm120": "compute_{}f",
+}
 
 
 @dataclass(frozen=True)
 class Target:
     number: int
     families: tuple[str, ...]
-    ptx: bool = False  # Also carries PTX, for GPUs newer than every target.
+    ptx: bool = False  # Also carries the portable families' PTX, for GPUs newer than every target.
+
+    def virtual(self, family: str) -> str:
+        return FAMILIES[family].format(self.number)
 
     def codes(self, family: str) -> list[str]:
         """The nvcc names of the code that this target holds for one family."""
-        virtual = FAMILIES[family]
-        machine = f"sm_{self.number}{'a' if virtual.endswith('a') else ''}"
+        virtual = self.virtual(family)
+        if virtual.endswith(("a", "f")):
+            return [virtual.replace("compute", "sm")]
+        machine = f"sm_{self.number}"
         return [machine, virtual] if self.ptx else [machine]
 
 
@@ -32,9 +44,9 @@ TARGETS = {
         Target(87, ("sm80",)),
         Target(89, ("sm80", "sm89")),
         Target(90, ("sm80", "sm89", "sm90")),
-        Target(100, ("sm80", "sm89")),
-        Target(110, ("sm80", "sm89")),
-        Target(120, ("sm80", "sm89"), ptx=True),
+        Target(100, ("sm80", "sm89", "sm100")),
+        Target(110, ("sm80", "sm89", "sm100")),
+        Target(120, ("sm80", "sm89", "sm120"), ptx=True),
     )
 }
 SERVED_BY = {86: 80}

@@ -1,6 +1,8 @@
 #include "hilt/runtime.h"
 #include "runtime/error.hpp"
+#include "runtime/guard.hpp"
 #include "runtime/pack_loader.hpp"
+#include "runtime/private_stream.hpp"
 #include "runtime/registry.hpp"
 
 namespace {
@@ -51,6 +53,19 @@ int hilt_force_kernel(const char* request, const char** text) {
   return answer(text, [&] {
     hilt::force_kernel(request);
     return "";
+  });
+}
+
+int hilt_prove_kernels(int index, const char** text) {
+  return answer(text, [&] {
+    hilt::check_cuda(cudaSetDevice(index), "select the GPU");
+    const hilt::Device& device = hilt::device_of(hilt::PrivateStream(index).context());
+    std::string lines;
+    for (const auto& kernel : hilt::kernels_of<hilt::gemm::Op>(device)) {
+      if (!hilt::gemm::needs_proof(*kernel.row)) continue;
+      lines += hilt::concat(kernel.row->name, " ", hilt::gemm::objection_to(kernel, device), "\n");
+    }
+    return lines;
   });
 }
 

@@ -32,7 +32,7 @@ Kernels kernels_for_gpu(int major, int minor, int driver_version) {
   const std::vector<int> targets = targets_for(major, minor);
   require_driver(driver_version, CUDART_VERSION);
   const char* cap_text = std::getenv("HILT_FAMILY");
-  const Family cap = parse_family_cap(cap_text ? cap_text : "");
+  const Family cap = std::min(parse_family_cap(cap_text ? cap_text : ""), newest_family(major));
   const Pack& pack = open_best_pack(targets);
   Kernels kernels{pack.target, {}};
   for (Rows source : pack.sources) {

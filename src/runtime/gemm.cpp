@@ -3,8 +3,10 @@
 
 #include "hilt/quantize.hpp"
 #include "runtime/error.hpp"
+#include "runtime/gemm_collective.hpp"
 #include "runtime/gemm_operand.hpp"
 #include "runtime/gemm_select.hpp"
+#include "runtime/gemm_swizzled.hpp"
 #include "runtime/tensor.hpp"
 
 namespace hilt {
@@ -87,13 +89,37 @@ void multiply(const Context& context, const Source& source, Scales a, const Quan
     for (int64_t row = 0; row < out.rows; row += a_panels.rows()) {
       const int m = a_panels.rows_from(row), n = b_panels.rows_from(col), k = weight.cols;
       const auto [kernel, options] =
-          gemm::select_plan({m, int64_t{n} << gated, k, a_panels.dtype(), b_panels.dtype(), blocks, gated, fast_accum}, device);
+          gemm::select_plan({m, int64_t{n} << gated, k, a_panels.dtype(), b_panels.dtype(), blocks, gated, fast_accum, gemm::is_tma_output(out)}, device);
       gemm::Op::Args args{a_panels.at(row), b_panels.at(col), m, n, k, row, col, out.cols, epilogue_at(row, col, a, b, finish, out), options};
       args.a.scales = a.inner;
       args.b.scales = b.inner;
       kernel.launch(args, device, context);
     }
   }
+}
+
+// Hands both operands and their byte scales to block-scaled tensor cores, if a kernel for those suits the problem.
+bool try_block_scaled(const Context& context, const QuantizedMatrix& left, const QuantizedMatrix& right,
+                      const Finish& finish, const Matrix& out) {
+  const Scales a = gemm::scales_of(left), b = gemm::scales_of(right);
+  if (!has_byte_scales(a.blocks) || a.blocks != b.blocks) return false;
+  const Device& device = device_of(context);
+  const auto in_one_launch = [](int64_t rows) -> int { return std::min<int64_t>(rows, gemm::kMaxCollectiveRows); };
+  const int k = left.cols;
+  const auto [kernel, options] = gemm::select_block_scaled_plan(
+      {in_one_launch(out.rows), in_one_launch(out.cols), k, left.values.dtype, right.values.dtype, a.blocks,
+       finish.activation == Activation::Swiglu, false, gemm::is_tma_output(out)},
+      device);
+  if (!kernel.row) return false;
+  gemm::SwizzledPanels a_panels(context, left, kScratchBytes / 2), b_panels(context, right, kScratchBytes / 2);
+  for (int64_t col = 0; col < out.cols; col += b_panels.rows()) {
+    for (int64_t row = 0; row < out.rows; row += a_panels.rows()) {
+      kernel.launch({a_panels.at(row), b_panels.at(col), a_panels.rows_from(row), b_panels.rows_from(col), k, row, col,
+                     out.cols, epilogue_at(row, col, a, b, finish, out), options},
+                    device, context);
+    }
+  }
+  return true;
 }
 
 // Whether the tensor cores can take both operands' bytes as they are.
@@ -125,6 +151,7 @@ void scaled_gemm(const Context& context, const QuantizedMatrix& a, const Quantiz
   require_product(a.values.rows, a.cols, b, finish, out);
   if (out.empty()) return;
   if (multiplies_directly(a, b)) return multiply(context, a.values, gemm::scales_of(a), b, finish, out, fast_accum);
+  if (try_block_scaled(context, a, b, finish, out)) return;
   multiply(context, a, gemm::scales_of(a), b, finish, out, false);
 }
 

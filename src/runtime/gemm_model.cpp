@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/gemm_collective.hpp"
+
 namespace hilt::gemm {
 namespace {
 
@@ -107,6 +109,7 @@ bool can_run(const Op::Traits& kernel, const Problem& problem) {
   if (kernel.a != problem.a || kernel.b != problem.b || !blocks_fit) return false;
   if (kernel.fast_accum && !problem.fast_accum) return false;
   if (kernel.schedule == Schedule::Mma) return true;
+  if (kernel.schedule == Schedule::Collective) return collective_can_run(kernel, problem);
   if (kernel.schedule == Schedule::Persistent && problem.gated && !can_gate(kernel.tile_n)) return false;
   // TMA cannot describe an empty matrix, and these kernels keep a whole integer sum in 32 bits.
   return problem.k > 0 && (kernel.a != DType::I8 || problem.k < 1 << 17);
@@ -116,6 +119,7 @@ Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multipro
   if (kernel.schedule == Schedule::Split && kernel.decodes()) return estimate_decoding(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Split) return estimate_split(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Persistent) return estimate_persistent(kernel, problem, multiprocessors);
+  if (kernel.schedule == Schedule::Collective) return estimate_collective(kernel, problem, multiprocessors);
   return estimate_mma(kernel, problem, multiprocessors);
 }
 

@@ -14,6 +14,7 @@ struct Problem {
   DType a, b;
   Blocks blocks;
   bool gated, fast_accum;
+  bool tma_output = false;
 
   auto operator<=>(const Problem&) const = default;
 };

@@ -9,12 +9,6 @@
 namespace hilt::gemm {
 namespace {
 
-Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
-  matrix.data = offset(matrix.data, matrix.dtype, first * matrix.row_stride);
-  matrix.rows = count;
-  return matrix;
-}
-
 void repack(const Context& context, const Matrix& from, const Matrix& to) {
   run_cast(context, cast::Kind::Repack, size_of(from.dtype) == 1 ? DType::E4M3 : DType::BF16, {from, to});
 }

@@ -13,10 +13,24 @@ struct Plan {
   Options options;
 };
 
-// The plan with the least estimated time, among the newest family that can run the problem.
+// The plan with the least estimated time, among the newest family that can run the problem. Its row is null if
+// no kernel can.
 Plan best_plan(const Problem& problem, std::span<const Kernel<Op>> kernels, int multiprocessors);
 
-// The forced kernel if there is one, else the best plan, remembered from call to call.
+// The forced kernel if there is one, else the best plan that can be trusted, remembered from call to call.
 Plan select_plan(const Problem& problem, const Device& device);
+
+// The same for operands that both keep their byte scales. The row is null if a should be decoded instead.
+Plan select_block_scaled_plan(const Problem& problem, const Device& device);
+
+std::span<const Kernel<Op>> portable_kernels(const Device& device);
+
+// While it lives, its thread's products take the best of these kernels, whatever is forced or unproven.
+class Shortlist {
+ public:
+  explicit Shortlist(std::span<const Kernel<Op>> kernels);
+  Shortlist(const Shortlist&) = delete;
+  ~Shortlist();
+};
 
 }  // namespace hilt::gemm

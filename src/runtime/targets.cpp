@@ -17,6 +17,8 @@ std::vector<int> targets_for(int major, int minor) {
   return {120};  // Its PTX serves newer GPUs.
 }
 
+Family newest_family(int major) { return major <= 12 ? Family::Sm120 : kNewestPortable; }
+
 void require_driver(int driver_version, int toolkit_version) {
   // Any driver of the toolkit's major version will do, except that the packs' compression came with CUDA 12.4.
   constexpr int kOldest = 12040;
@@ -36,6 +38,13 @@ Family parse_family_cap(std::string_view text) {
     if (text == concat("sm", static_cast<int>(family))) return family;
   }
   fail("HILT_FAMILY is '", text, "', but must be sm80, sm89, sm90, sm100 or sm120. To lift the cap: unset HILT_FAMILY");
+}
+
+Family parse_newest_trusted(std::string_view text) {
+  if (text.empty()) return Family::Sm90;
+  if (text == "sm90") return kNewestPortable;
+  if (text == "none") return Family::Sm120;
+  fail("HILT_PROVE is '", text, "', but must be sm90 or none. To prove only Blackwell's kernels: unset HILT_PROVE");
 }
 
 }  // namespace hilt

@@ -13,6 +13,12 @@ inline void* offset(void* data, DType dtype, int64_t elements) {
   return static_cast<char*>(data) + elements * size_of(dtype);
 }
 
+inline Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
+  matrix.data = offset(matrix.data, matrix.dtype, first * matrix.row_stride);
+  matrix.rows = count;
+  return matrix;
+}
+
 // The step between rows of scales as the kernels want it: zero when one row of them serves every row.
 inline int64_t scale_stride(const Matrix& scale) { return scale.rows == 1 ? 0 : scale.row_stride; }
 

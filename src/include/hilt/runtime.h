@@ -26,6 +26,10 @@ HILT_API int hilt_resolve_gpu(int major, int minor, int driver_version, const ch
 // empty request restores automatic selection.
 HILT_API int hilt_force_kernel(const char* request, const char** text);
 
+// Makes a GPU current, and proves each of its kernels that needs a proof before use. Lists them, one on a line, with
+// what is wrong after the name of any that failed. A faulty kernel may hang or spoil the CUDA context.
+HILT_API int hilt_prove_kernels(int device, const char** text);
+
 // The name of the kernel that this process launched last, or an empty string.
 HILT_API const char* hilt_last_kernel(void);
 

@@ -28,9 +28,12 @@ struct Grid {
   int threads;
   int shared_bytes = 0;
   int cluster = 1;
+  int layers = 1;  // The grid's second dimension.
 };
 
-constexpr int max_shared_bytes(Family family) { return (family == Family::Sm90 ? 227 : 99) * 1024; }
+constexpr int max_shared_bytes(Family family) {
+  return (family == Family::Sm90 || family == Family::Sm100 ? 227 : 99) * 1024;
+}
 
 // A kernel may ask for registers to be rationed so that kMinBlocks blocks fit on a multiprocessor.
 template <class Kernel>
@@ -73,7 +76,7 @@ cudaError_t launch_kernel(const Grid& grid, const Params& params, const Queue& q
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
   }
-  const cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
+  const cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers), dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
                                   queue.stream,      attributes,         count};
   void* arguments[] = {const_cast<Params*>(&params)};
   return cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(entry), arguments);

@@ -12,6 +12,7 @@ namespace hilt::gemm {
 constexpr int kPromotionDepth = 128;
 
 enum class Schedule {
+  Collective, // Built by CUTLASS. Byte scales are on both sides, swizzled, and count rows from the panel.
   Mma,        // One block for each tile, on mma.sync.
   Split,      // Weights are wgmma's first operand, and a cluster may divide K. For few tokens and decoded weights.
   Persistent  // One block for each multiprocessor, looping over tiles.

@@ -11,6 +11,7 @@ from ._version import __version__
 
 # Where each family's kernels have passed the tests. Elsewhere they are compiled, not run.
 RUN_ON_HARDWARE = {"sm80": "H100", "sm89": "H100", "sm90": "H100"}
+NEVER_RUN = ["sm100", "sm120"]
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Installation:
     gpus: list[Gpu] = field(default_factory=list)
     why_no_gpu: str | None = None
     run_on_hardware: dict[str, str] = field(default_factory=RUN_ON_HARDWARE.copy)
+    never_run: list[str] = field(default_factory=NEVER_RUN.copy)
 
     def errors(self) -> list[str]:
         found = [self.error, *(pack.error for pack in self.packs), *(gpu.error for gpu in self.gpus)]

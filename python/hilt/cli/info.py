@@ -26,6 +26,7 @@ def lines(found: Installation) -> Iterator[tuple[str, str]]:
         yield "GPU", f"none: {found.why_no_gpu}"
     tested = ", ".join(f"{family} on {gpu}" for family, gpu in found.run_on_hardware.items())
     yield "tested", f"{tested}; on other GPUs compiled, not run"
+    yield "never run", f"{' and '.join(found.never_run)}; each such kernel must match a portable one before it is used"
     for error in found.errors():
         yield "ERROR", error
 

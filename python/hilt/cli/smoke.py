@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass
 
 import torch
 
-from .. import kernels
+from .. import _native, kernels
 from ..installation import inspect
 from ..known_answers import CHECKS, Check
+from .proofs import prove
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Outcome:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--require-gpu", action="store_true", help="fail if no kernel could run on a GPU")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for each GPU's unproven kernels to pass")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -45,9 +47,12 @@ def attempt(name: str, check: Check, device: torch.device) -> Outcome:
 def run(args: argparse.Namespace) -> int:
     start = time.perf_counter()
     found = inspect()
-    devices = [torch.device("cpu"), *(torch.device("cuda", gpu.index) for gpu in found.gpus if not gpu.error)]
+    usable = [gpu.index for gpu in found.gpus if not gpu.error]
+    proofs = [prove(_native.libraries().folder / "libhilt.so", index, args.timeout) for index in usable]
+    devices = [torch.device("cpu"), *(torch.device("cuda", each.gpu) for each in proofs if each.finished)]
     outcomes = [attempt(name, check, device) for device in devices for name, check in CHECKS.items()]
     errors = found.errors() + [f"{each.check} on {each.device}: {each.error}" for each in outcomes if each.error]
+    errors += [error for each in proofs for error in each.errors]
     families = sorted({each.family for each in outcomes if each.family})
     if families:
         summary = f"Kernels of family {' and '.join(families)} ran."
@@ -59,10 +64,15 @@ def run(args: argparse.Namespace) -> int:
 
     if args.json:
         report = {"ok": not errors, "summary": summary, "families": families, "errors": errors, "seconds": seconds}
+        report["proofs"] = list(map(asdict, proofs))
         print(json.dumps({**report, "checks": list(map(asdict, outcomes)), "installation": asdict(found)}, indent=2))
         return 1 if errors else 0
     for pack in found.packs:
         print(f"{'FAIL' if pack.error else 'ok':<6}{'pack':<8}sm_{pack.target}, {pack.kernels} kernels")
+    for proof in proofs:
+        if proof.passed or proof.errors:
+            result = f"{len(proof.passed)} unproven kernels match the portable ones"
+            print(f"{'FAIL' if proof.errors else 'ok':<6}{f'cuda:{proof.gpu}':<8}{result}")
     for each in outcomes:
         print(f"{'FAIL' if each.error else 'ok':<6}{each.device:<8}{each.check:<28}{each.kernel or ''}".rstrip())
     for error in errors:

@@ -8,5 +8,5 @@ source "$(dirname "$0")/common.sh"
 use_env dev
 cmake --fresh --log-level=WARNING -S . -B build/test/cpp -G Ninja -DCMAKE_BUILD_TYPE=Release \
   -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DHILT_BUILD_TESTS=ON -DHILT_BUILD_TORCH=OFF
-cmake --build build/test/cpp --target hilt_runtime_tests
+cmake --build build/test/cpp --target hilt_runtime_tests hilt_guard_tests
 ctest --test-dir build/test/cpp --output-on-failure --no-tests=error

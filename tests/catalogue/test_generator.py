@@ -32,6 +32,12 @@ def test_a_pack_holds_only_its_targets_families():
     assert "arch=compute_80,code=sm_120;-gencode=arch=compute_80,code=compute_80" in files["kernels.cmake"]
 
 
+def test_blackwell_code_is_family_specific_and_has_no_ptx():
+    cmake = emit.generate(catalogue.rows("small"), [TARGETS[100], TARGETS[110], TARGETS[120]], "id")["kernels.cmake"]
+    for target, family in ((100, "sm100"), (110, "sm100"), (120, "sm120")):
+        assert f'HILT_{target}_{family}_GENCODE "-gencode=arch=compute_{target}f,code=sm_{target}f")' in cmake
+
+
 def test_only_changed_files_are_written(tmp_path):
     emit.write_changed(tmp_path, {"same.cu": "a", "other.cu": "b"})
     os.utime(tmp_path / "same.cu", (0, 0))

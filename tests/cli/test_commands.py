@@ -10,6 +10,7 @@ from hilt.cli import main
 
 import torch
 from generator import catalogue
+from generator.targets import FAMILIES
 
 
 def test_info(capsys):
@@ -18,6 +19,12 @@ def test_info(capsys):
     assert found["version"] == hilt.__version__ and len(found["gpus"]) == torch.cuda.device_count()
     assert [pack["target"] for pack in found["packs"]] == kernels.installed_targets()
     assert main(["info"]) == 0 and found["build"] in capsys.readouterr().out
+
+
+def test_info_says_of_every_family_whether_it_has_run(capsys):
+    main(["info", "--json"])
+    found = json.loads(capsys.readouterr().out)
+    assert [*found["run_on_hardware"], *found["never_run"]] == list(FAMILIES)
 
 
 def test_installed_kernels_are_rows_of_the_catalogue():

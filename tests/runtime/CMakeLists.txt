@@ -2,11 +2,25 @@ find_package(GTest REQUIRED)
 
 # The logic under test is hidden in libhilt.so, so its sources are compiled again here.
 add_executable(hilt_runtime_tests
+  test_collective.cu
+  test_exact_values.cpp
   test_gemm_model.cpp
   test_targets.cpp
+  ${PROJECT_SOURCE_DIR}/src/runtime/exact_values.cpp
+  ${PROJECT_SOURCE_DIR}/src/runtime/gemm_collective.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/gemm_model.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/targets.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/tensor.cpp)
 hilt_configure_target(hilt_runtime_tests)
-target_link_libraries(hilt_runtime_tests PRIVATE GTest::gtest_main CUDA::toolkit)
+target_compile_options(hilt_runtime_tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_link_libraries(hilt_runtime_tests PRIVATE GTest::gtest_main CUDA::toolkit hilt::cutlass)
 gtest_discover_tests(hilt_runtime_tests)
+
+# Products from the public API down to their launches, on a GPU that the host simulates in place of the CUDA runtime.
+set(product_sources exact_values gemm gemm_collective gemm_model gemm_operand gemm_proof gemm_select gemm_swizzled
+  guard private_stream registry targets tensor)
+list(TRANSFORM product_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/runtime/\\0.cpp")
+add_executable(hilt_guard_tests simulated_gpu.cpp test_guard.cpp ${product_sources})
+hilt_configure_target(hilt_guard_tests)
+target_link_libraries(hilt_guard_tests PRIVATE GTest::gtest_main GTest::gmock CUDA::toolkit)
+gtest_discover_tests(hilt_guard_tests)

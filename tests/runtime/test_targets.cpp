@@ -35,6 +35,18 @@ TEST(Driver, MustMatchTheMajorVersionAndReadCompressedCode) {
   EXPECT_NE(message_of([] { require_driver(0, 13000); }).find("No NVIDIA driver"), std::string::npos);
 }
 
+TEST(Targets, GpusAfterBlackwellGetOnlyPortableFamilies) {
+  EXPECT_EQ(newest_family(12), Family::Sm120);
+  EXPECT_EQ(newest_family(13), Family::Sm89);
+}
+
+TEST(Trust, EndsAtTheNewestFamilyThatHasRun) {
+  EXPECT_EQ(parse_newest_trusted(""), Family::Sm90);
+  EXPECT_EQ(parse_newest_trusted("sm90"), Family::Sm89);
+  EXPECT_EQ(parse_newest_trusted("none"), Family::Sm120);
+  EXPECT_THROW(parse_newest_trusted("sm80"), std::runtime_error);
+}
+
 TEST(FamilyCap, IsANameOrNothing) {
   EXPECT_EQ(parse_family_cap("sm89"), Family::Sm89);
   EXPECT_EQ(parse_family_cap(""), Family::Sm120);

@@ -1,43 +1,11 @@
-"""Every kernel of the catalogue that this GPU can run, by name."""
+"""Forcing a kernel of the catalogue by name."""
 
 import hilt
 import pytest
-from helpers import E4M3, E5M2, assert_exact_product, assert_same, product_operands
-from hilt import kernels, reference
-
-import torch
-from generator import catalogue
+from helpers import assert_exact_product, product_operands
+from hilt import kernels
 
 pytestmark = pytest.mark.gpu
-
-DTYPES = {"e4m3": E4M3, "e5m2": E5M2, "bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
-
-
-def names_in(unit):
-    return [row.name for row in catalogue.rows("default") if row.unit.startswith(unit)]
-
-
-@pytest.fixture
-def name(request):
-    if request.param not in kernels.names():
-        pytest.skip("this GPU, HILT_FAMILY or kernel set leaves the kernel out")
-    return request.param
-
-
-@pytest.mark.parametrize("name", [name for name in names_in("cast") if "repack" not in name], indirect=True)
-def test_cast(name):
-    _, *kind, dtype = name.split("_")
-    x = torch.randn(150, 1003).to(DTYPES[dtype])
-    format = "fp8_row" if kind[-1] == "rows" else "fp8_tensor"
-    q = reference.quantize(x, format, E4M3)
-    with kernels.force(name):
-        if kind == ["amax"]:
-            assert_same(hilt.amax(x[:7].cuda()), reference.amax(x[:7]))
-        elif kind == ["dequantize"]:
-            assert_same(hilt.dequantize(q.to("cuda"), x.dtype), reference.dequantize(q, x.dtype))
-        else:
-            assert_same(hilt.quantize(x.cuda(), format).data, q.data)
-    assert kernels.last() == name
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,8 @@ int hilt_force_kernel(const char* request, const char** text) {
 int hilt_prove_kernels(int index, const char** text) {
   return answer(text, [&] {
     hilt::check_cuda(cudaSetDevice(index), "select the GPU");
-    const hilt::Device& device = hilt::device_of(hilt::PrivateStream(index).context());
+    const hilt::PrivateStream stream(index);
+    const hilt::Device& device = hilt::device_of(stream.context());
     std::string lines;
     for (const auto& kernel : hilt::kernels_of<hilt::gemm::Op>(device)) {
       if (!hilt::gemm::needs_proof(*kernel.row)) continue;

@@ -104,7 +104,7 @@ bool try_block_scaled(const Context& context, const QuantizedMatrix& left, const
   const Scales a = gemm::scales_of(left), b = gemm::scales_of(right);
   if (!has_byte_scales(a.blocks) || a.blocks != b.blocks) return false;
   const Device& device = device_of(context);
-  const auto in_one_launch = [](int64_t rows) -> int { return std::min<int64_t>(rows, gemm::kMaxCollectiveRows); };
+  const auto in_one_launch = [](int64_t rows) -> int { return std::min<int64_t>(rows, gemm::kMaxCollectiveExtent); };
   const int k = left.cols;
   const auto [kernel, options] = gemm::select_block_scaled_plan(
       {in_one_launch(out.rows), in_one_launch(out.cols), k, left.values.dtype, right.values.dtype, a.blocks,

@@ -13,7 +13,7 @@ bool is_tma_output(const Matrix& out) {
 bool collective_can_run(const Op::Traits& kernel, const Problem& problem) {
   const int in_16_bytes = kernel.a == DType::E2M1 ? 32 : 16;
   return problem.tma_output && !problem.gated && problem.k > 0 && problem.k % in_16_bytes == 0 &&
-         std::max<int64_t>(problem.m, problem.n) <= kMaxCollectiveRows;
+         std::max<int64_t>({problem.m, problem.n, problem.k}) <= kMaxCollectiveExtent;
 }
 
 bool is_worth_choosing(const Op::Traits& kernel, Family family, const Problem& problem) {

@@ -6,8 +6,9 @@
 
 namespace hilt::gemm {
 
-// Of a and of b in one launch. Tiles along either may be the grid's second dimension, which ends at 65,535.
-constexpr int kMaxCollectiveRows = 1 << 22;
+// Of M, N and K in one launch. Tiles along M or N may be the grid's second dimension, which ends at 65,535, and CUTLASS
+// indexes scales with 32 bits.
+constexpr int kMaxCollectiveExtent = 1 << 22;
 
 // Whether TMA can store this output as 16-bit elements.
 bool is_tma_output(const Matrix& out);

@@ -10,7 +10,7 @@ namespace hilt::gemm {
 SwizzledPanels::SwizzledPanels(const Context& context, const QuantizedMatrix& matrix, int64_t most_bytes)
     : context_(context), values_(context, matrix.values, most_bytes / 9 * 8), scale_(matrix.scale) {
   const int64_t tiles = std::max<int64_t>(most_bytes / swizzled_size(128, scale_.cols), 1);
-  rows_ = std::min<int64_t>(values_.is_buffered() ? values_.rows() : 128 * tiles, kMaxCollectiveRows);
+  rows_ = std::min<int64_t>(values_.is_buffered() ? values_.rows() : 128 * tiles, kMaxCollectiveExtent);
   buffer_ = context.workspace.take(buffer_for(rows_from(0)).size);
 }
 

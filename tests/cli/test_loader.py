@@ -89,6 +89,13 @@ def test_an_old_gpu_or_driver(capability, driver, message):
         kernels.resolve(capability, driver)
 
 
+def test_gpus_after_blackwell_never_get_its_kernels():
+    if 120 not in kernels.installed_targets():
+        pytest.skip("needs the sm_120 pack")
+    assert kernels.resolve((12, 1), 13000) == kernels.Selection(120, "sm120")
+    assert kernels.resolve((13, 0), 13000) == kernels.Selection(120, "sm89")
+
+
 def test_the_family_cap(monkeypatch):
     capability = divmod(kernels.installed_targets()[-1], 10)
     monkeypatch.setenv("HILT_FAMILY", "sm80")

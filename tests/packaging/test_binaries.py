@@ -40,10 +40,11 @@ def symbols(library, which):
 
 @functools.cache
 def machine_code(target):
-    """Maps each kernel's symbol to the set of its instructions."""
+    """Maps each kernel's symbol to the set of its instructions, each with and without its modifiers."""
     kernels = defaultdict(set)
     for function in run("cuobjdump", "--dump-sass", PACKS[target]).split("Function : ")[1:]:
-        kernels[function.split()[0]] |= set(re.findall(r"\*/\s+(?:@!?\w+ )?([A-Z]\w+)", function))
+        found = set(re.findall(r"\*/\s+(?:@!?\w+ )?([A-Z][\w.]+)", function))
+        kernels[function.split()[0]] |= found | {each.partition(".")[0] for each in found}
     return {symbol: instructions for symbol, instructions in kernels.items() if "kernel_entry" in symbol}
 
 
@@ -54,6 +55,8 @@ def family_of(symbol):
 def tensor_core_instructions(family, target):
     if family == "sm90":
         return {"QGMMA", "UTMALDG"}
+    if family in ("sm100", "sm120"):
+        return {"UTMALDG", "UTMASTG"}  # The product's instruction depends on the format.
     # Elsewhere ptxas lowers the FP8 mma instruction to conversions and 16-bit products.
     return {"QMMA"} if family == "sm89" and target in (89, 120) else {"HMMA"}
 
@@ -82,6 +85,37 @@ def test_gemms_use_tensor_cores(target):
     assert set(map(family_of, gemms)) == set(TARGETS[target].families)
     for symbol, instructions in gemms.items():
         assert tensor_core_instructions(family_of(symbol), target) <= instructions, symbol
+
+
+# By the DType and Blocks in a kernel's symbol: sm100's instruction, for one block or a pair, and sm120's.
+BLACKWELL_PRODUCTS = {
+    (0, 0): ("UTCQMMA{}", "QMMA.16832.F32.E4M3.E4M3"),
+    (0, 3): ("UTCQMMA{}", "QMMA.SF.16832.F32.E4M3.E4M3.E8"),
+    (10, 3): ("UTCOMMA{}", "OMMA.SF.16864.F32.E2M1.E2M1.E8"),
+    (10, 4): ("UTCOMMA{}.4X", "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X"),
+}
+
+
+@pytest.mark.parametrize("target", [target for target in PACKS if target >= 100])
+def test_blackwell_multiplies_each_format_natively(target):
+    formats = set()
+    for symbol, instructions in machine_code(target).items():
+        if found := re.search(r"CollectiveGemm.*?DTypeE(\d+)E.*?BlocksE(\d)ELi(\d+)E", symbol):
+            dtype, blocks, tile_m = map(int, found.groups())
+            formats.add((dtype, blocks))
+            sm100, sm120 = BLACKWELL_PRODUCTS[dtype, blocks]
+            if family_of(symbol) == "sm120":
+                assert sm120 in instructions, symbol
+            else:
+                assert {sm100.format(".2CTA" if tile_m == 256 else ""), "LDTM"} <= instructions, symbol
+                assert ("UTCCP" in instructions) == bool(blocks), symbol  # Copies scales to tensor memory.
+    assert formats == BLACKWELL_PRODUCTS.keys()
+
+
+@every_pack
+def test_ptx_holds_only_portable_families(target):
+    virtual = set(re.findall(r"^\.target (\w+)", run("cuobjdump", "--dump-ptx", PACKS[target]), re.MULTILINE))
+    assert virtual == ({"sm_80", "sm_89"} if TARGETS[target].ptx else set())
 
 
 @every_library

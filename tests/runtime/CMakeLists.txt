@@ -12,7 +12,7 @@ add_executable(hilt_runtime_tests
   ${PROJECT_SOURCE_DIR}/src/runtime/targets.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/tensor.cpp)
 hilt_configure_target(hilt_runtime_tests)
-target_compile_options(hilt_runtime_tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_compile_options(hilt_runtime_tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -arch=compute_80>)
 target_link_libraries(hilt_runtime_tests PRIVATE GTest::gtest_main CUDA::toolkit hilt::cutlass)
 gtest_discover_tests(hilt_runtime_tests)
 

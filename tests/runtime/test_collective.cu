@@ -28,7 +28,10 @@ class Collective : public testing::Test {
  protected:
   static Op::Args args_for(int m, int n, int k, DType out = DType::BF16, Activation activation = Activation::None) {
     const int64_t bytes = round_up(row_bytes(Gemm::kTraits.a, k), 16);
-    Op::Args args{{memory[0], bytes + 16, 0, {memory[1]}}, {memory[2], bytes + 48, 0, {memory[3]}}, m, n, k};
+    Op::Args args{};
+    args.a = {memory[0], bytes + 16, 0, {memory[1], 0, 0, 0}};
+    args.b = {memory[2], bytes + 48, 0, {memory[3], 0, 0, 0}};
+    std::tie(args.m, args.n, args.k) = std::tuple(m, n, k);
     args.epilogue.out = memory[4];
     args.epilogue.out_stride = round_up(n, 8) + 8;
     args.epilogue.out_dtype = out;

@@ -7,6 +7,16 @@
 
 namespace hilt::cast {
 
+struct ScalePosition {
+  int64_t row, col;
+};
+
+// Where the first of a swizzled word's four scales lies in the logical layout, whose rows have `blocks` scales.
+constexpr ScalePosition unswizzled(uint32_t tile, uint32_t word, int64_t blocks) {
+  const uint32_t tiles_across = ceil_div(blocks, 4);
+  return {int64_t{tile / tiles_across} * 128 + word % 4 * 32 + word / 4, int64_t{tile % tiles_across} * 4};
+}
+
 template <Family F, Kind K>
 struct Swizzle : Kernel<F, K> {
   static constexpr int kMaxThreads = 128;
@@ -14,9 +24,7 @@ struct Swizzle : Kernel<F, K> {
   using Scales = Chunk<uint8_t, 4>;
 
   static __device__ __forceinline__ void run(const Op::Args& args) {
-    const uint32_t tiles_across = ceil_div((kForwards ? args.in : args.out).cols, 4);
-    const int64_t row = int64_t{blockIdx.x / tiles_across} * 128 + threadIdx.x % 4 * 32 + threadIdx.x / 4;
-    const int64_t col = int64_t{blockIdx.x % tiles_across} * 4;
+    const auto [row, col] = unswizzled(blockIdx.x, threadIdx.x, (kForwards ? args.in : args.out).cols);
     const int64_t swizzled = (int64_t{blockIdx.x} * kMaxThreads + threadIdx.x) * 4;
     release_next_kernel();
     wait_for_previous_kernel();

@@ -52,9 +52,13 @@ def family_of(symbol):
     return "sm" + re.search(r"6FamilyE(\d+)E", symbol)[1]
 
 
-def tensor_core_instructions(family, target):
+def tensor_core_instructions(symbol, target):
+    family = family_of(symbol)
+    kind = {"2": "H", "3": "H", "8": "I"}.get(re.search(r"DTypeE(\d+)E", symbol)[1], "Q")  # By a's DType.
     if family == "sm90":
-        return {"QGMMA", "UTMALDG"}
+        return {f"{kind}GMMA", "UTMALDG"}
+    if kind == "I":
+        return {"IMMA"}
     if family in ("sm100", "sm120"):
         return {"UTMALDG", "UTMASTG"}  # The product's instruction depends on the format.
     # Elsewhere ptxas lowers the FP8 mma instruction to conversions and 16-bit products.
@@ -84,7 +88,7 @@ def test_gemms_use_tensor_cores(target):
     gemms = {symbol: code for symbol, code in machine_code(target).items() if re.search(r"4gemm\d+\w+?Gemm", symbol)}
     assert set(map(family_of, gemms)) == set(TARGETS[target].families)
     for symbol, instructions in gemms.items():
-        assert tensor_core_instructions(family_of(symbol), target) <= instructions, symbol
+        assert tensor_core_instructions(symbol, target) <= instructions, symbol
 
 
 # By the DType and Blocks in a kernel's symbol: sm100's instruction, for one block or a pair, and sm120's.

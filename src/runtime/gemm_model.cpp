@@ -26,7 +26,7 @@ Options shrink_to(int bytes, const Op::Traits& kernel, Options options) {
 
 Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = int64_t{ceil_div(problem.m, kernel.tile_m)} * ceil_div(problem.n, kernel.tile_n);
-  const double step = std::max(4e-5 * kernel.tile_m * kernel.tile_n, 4e-3 * (kernel.tile_m + kernel.tile_n));
+  const double step = std::max(4e-5 * kernel.tile_m * kernel.tile_n, 4e-3 * (std::min(problem.m, kernel.tile_m) + kernel.tile_n));
   return {{}, ceil_div(tiles, multiprocessors) * (2 + step * round_up(problem.k, kernel.depth) / kPromotionDepth)};
 }
 
@@ -65,7 +65,7 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int mu
   }
   Estimate best = estimate_split(kernel, problem, 1, multiprocessors);
   // Beyond these sizes the model does not hold, and a persistent kernel is faster.
-  if (kernel.tile_m > 96 || (problem.m > 64 && down > 1 && tiles > multiprocessors)) best.microseconds *= 2;
+  if (kernel.tile_m > 96 || (problem.m > 128 && kernel.blocks != Blocks::None) || (problem.m > 64 && down > 1 && tiles > multiprocessors)) best.microseconds *= 2;
   for (int split : {2, 3, 4, 6, 8}) {
     if (split > steps || tiles * split > (split == 2 ? multiprocessors : reachable)) break;
     const Estimate candidate = estimate_split(kernel, problem, split, multiprocessors);
@@ -74,14 +74,26 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int mu
   return best;
 }
 
+// Decoding bounds these kernels, so their time follows the busiest multiprocessor.
 Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = ceil_div(problem.m, kernel.tile_m) * ceil_div(problem.n, kernel.tile_n);
   const int steps = ceil_div(problem.k, kernel.depth);
-  Options options{.width = kernel.tile_n, .stages = SplitMemory::kMaxStages, .prefetch = 8, .lead = 4};
-  if (!kernel.loops()) options.split = std::clamp<int64_t>(multiprocessors / tiles, 1, std::min(steps, 8));
-  options = shrink_to(kernel.loops() ? kSharedBytes : kHalfSharedBytes, kernel, options);
-  const double step = kernel.tile_n * kernel.depth * std::max(3e-5, 3.4e-7 * kernel.tile_m);
-  return {options, 2 + ceil_div(tiles * options.split, multiprocessors) * (1 + ceil_div(steps, options.split) * step)};
+  Estimate best{{}, INFINITY};
+  for (int split : {1, 2, 3, 4, 6, 8}) {
+    if (split > 1 && (kernel.loops() || split > steps)) break;
+    // Clusters of more than two blocks cannot reach every multiprocessor.
+    const int64_t waves = ceil_div(tiles * split, split > 2 ? multiprocessors * 7 / 8 : multiprocessors);
+    const bool alone = kernel.tile_n == 64 && (waves == 1 || kernel.loops());  // No other warpgroup hides its waits.
+    const double per_weight = slower(3.2e-5 + 2e-7 * kernel.tile_m, 3.1e-7 * kernel.tile_m) * (alone ? 1.15 : 1);
+    const double ending = 0.2 + (kernel.loops() ? 0.012 : 0.004) * kernel.tile_m;
+    const double time = 2 + (split > 1 ? 0.3 + 1e-4 * kernel.tile_m * kernel.tile_m : 0) +
+                        waves * (ending + ceil_div(steps, split) * kernel.depth * kernel.tile_n * per_weight);
+    if (time >= best.microseconds) continue;
+    const Options options{.split = split, .width = kernel.tile_n, .stages = SplitMemory::kMaxStages, .prefetch = 8,
+                          .lead = 512 / kernel.depth};
+    best = {shrink_to(kernel.loops() ? kSharedBytes : kHalfSharedBytes, kernel, options), time};
+  }
+  return best;
 }
 
 Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
@@ -92,11 +104,11 @@ Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, i
   if (steps >= 8 && kernel.tile_m > 128 && waves > 1 && across % 2 == 0) options.cluster_n = 2;
   if (steps >= 8 && kernel.tile_m <= 128 && area > 4096 && down % 2 == 0) options.cluster_m = 2;
 
-  const double rate = kernel.fast_accum || kernel.a == DType::I8 ? 1.9e-5 : kernel.blocks == Blocks::Fp32 ? 2.6e-5 : kernel.tile_m == 64 ? 2.1e-5 : 2.04e-5;
+  const double rate = kernel.fast_accum || kernel.a == DType::I8 ? 1.9e-5 : kernel.blocks == Blocks::Fp32 ? 2.8e-5 : kernel.tile_m == 64 ? 2.1e-5 : 2.04e-5;
   const int rows = kernel.tile_m + kernel.tile_n;
   // In a long run power sets the clock, which favours tiles that move few bytes for their area.
   const double power = waves > 2 ? 3e-4 * rows - 3.5e-6 * area : 0;
-  const double step = slower(rate * area, 1.19e-3 * rows) + power;
+  const double step = slower(rate * area, (kernel.blocks == Blocks::None ? 1.19e-3 : 1.3e-3) * rows) + power;
   const double ending = (area > 128 * 208 ? 6.5e-5 : 5.5e-5) * area;  // The largest tiles stage their output in halves.
   const double time = 2.25 + slower(memory_time(problem), waves * (steps * step + ending));
   return {options, problem.m <= 64 ? 2 * time : time};  // Few tokens gain from a Split kernel's early start.

@@ -8,9 +8,9 @@ CPP_DTYPES = {
     "bf16": "DType::BF16",
     "f16": "DType::F16",
     "f32": "DType::F32",
-    "f64": "DType::F64",
     "i8": "DType::I8",
     "e2m1": "DType::E2M1",
+    "f64": "DType::F64",
 }
 
 

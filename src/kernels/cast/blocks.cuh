@@ -39,7 +39,7 @@ struct OnePass : Kernel<F, Encoder::kKind, D> {
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
     const int depth = Strips::depth_for(rows * cols / kEncoded, kDepth, 4 * queue.multiprocessors);
-    const int threads = kFp4 || depth == 1 ? kMaxThreads / 2 : kMaxThreads;
+    const int threads = kFp4 || rows * cols < 1 << 25 ? kMaxThreads / 2 : kMaxThreads;
     const Strips strips(rows, cols, kEncoded, depth, Encoder::kLanes);
     return launch_kernel<OnePass>({strips.blocks(threads), threads}, StripParams{args, strips}, queue);
   }

@@ -72,8 +72,7 @@ struct FinishNode {
         values[i] = finish(sums[i], factors.rows[row - tile.first_row + place.down(i)],
                            factors.columns[col - tile.first_col + place.across(i)]);
       }
-      activate(values, args.epilogue.activation);
-      if (args.epilogue.residual) add_residual<1>(values, args.epilogue, place);
+      activate_and_add(values, args.epilogue, place);
 
       cutlass::Array<Element, N> bits;
 #pragma unroll

@@ -52,8 +52,8 @@ struct Halves {
 
   // Two int8 values: their low seven bits above a power of two, less that power and their sign bits.
   static __device__ __forceinline__ uint32_t from_int8(uint32_t bytes) {
-    const uint32_t spread = __byte_perm(bytes, 0, 0x4140);
-    return minus((spread & 0x007f007f) | power_of_two(kMantissaBits), (spread & 0x00800080) | power_of_two(kMantissaBits));
+    const uint32_t spread = __byte_perm(bytes, power_of_two(kMantissaBits), 0x5150);
+    return minus(spread & 0xff7fff7f, spread & 0xff80ff80);
   }
 };
 
@@ -126,18 +126,23 @@ class RowDecoder {
     return rare & kUsed;
   }
 
-  // Decodes elements [k, k + 16) of the view that starts at `at` in `tile`. k is a constant once loops are unrolled.
-  template <bool RareScales>
-  __device__ __forceinline__ void decode(uint32_t (&pairs)[2], const uint8_t* tile, int at, int k) const {
+  // Reads the two pairs among elements [k, k + 16) of the view that starts at `at` in `tile`.
+  // Here and in decode, k is a constant once loops are unrolled.
+  static __device__ __forceinline__ void read(uint32_t (&pairs)[2], const uint8_t* tile, int at, int k) {
     using Bits = std::conditional_t<kFp4, uint8_t, uint16_t>;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int byte = row_bytes(kB, k + 8 * i);
       pairs[i] = *reinterpret_cast<const Bits*>(tile + (at ^ (byte & -16)) + byte % 16);
     }
+  }
+
+  template <bool RareScales>
+  __device__ __forceinline__ void decode(uint32_t (&pairs)[2], int k) const {
     if constexpr (is_fp8(kB)) Fp8Type::widen(pairs);
 #pragma unroll
-    for (uint32_t& pair : pairs) {
+    for (int i = 0; i < 2; ++i) {
+      uint32_t& pair = pairs[i];
       if constexpr (kB == DType::I8) {
         pair = H::from_int8(pair);
       } else if constexpr (kFp4 && !RareScales) {
@@ -190,18 +195,26 @@ class RowDecoder {
   uint32_t scales_[kWords > 0 ? kWords : 1];
 };
 
-// Calls body with std::true_type if any lane's rows need the slow way of applying scales, else std::false_type.
-template <class Decoder, int Rows, class Body>
-__device__ __forceinline__ void with_scale_range(const Decoder (&rows)[Rows], Body body) {
+// Whether any lane's rows need the slow way of applying scales.
+template <class Decoder, int Rows>
+__device__ __forceinline__ bool any_rare_scale(const Decoder (&rows)[Rows]) {
+  bool rare = false;
   if constexpr (Decoder::kHasRareScales) {
-    bool rare = false;
 #pragma unroll
-    for (const Decoder& row : rows) rare |= row.has_rare_scale();
-    if (__any_sync(~0u, rare)) [[unlikely]] {
-      return body(std::true_type{});
-    }
+    for (int i = 0; i < Rows; ++i) rare |= rows[i].has_rare_scale();
+    rare = __any_sync(~0u, rare);
   }
-  body(std::false_type{});
+  return rare;
+}
+
+// Calls body with `rare` as a constant.
+template <class Decoder, class Body>
+__device__ __forceinline__ void with_scale_range(bool rare, Body body) {
+  if (Decoder::kHasRareScales && rare) [[unlikely]] {
+    body(std::bool_constant<Decoder::kHasRareScales>{});
+  } else {
+    body(std::false_type{});
+  }
 }
 
 }  // namespace hilt::gemm

@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
             result = f"{len(proof.passed)} unproven kernels match the portable ones"
             print(f"{'FAIL' if proof.errors else 'ok':<6}{f'cuda:{proof.gpu}':<8}{result}")
     for each in outcomes:
-        print(f"{'FAIL' if each.error else 'ok':<6}{each.device:<8}{each.check:<28}{each.kernel or ''}".rstrip())
+        print(f"{'FAIL' if each.error else 'ok':<6}{each.device:<8}{each.check:<34}{each.kernel or ''}".rstrip())
     for error in errors:
         print(f"ERROR {error}")
     print(f"hilt {found.version} smoke test {'FAILED' if errors else 'passed'} in {seconds} s. {summary}")

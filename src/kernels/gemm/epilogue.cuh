@@ -101,6 +101,14 @@ __device__ __forceinline__ void add_residual(float (&values)[N], const Epilogue&
   }
 }
 
+template <int N, class Place>
+__device__ __forceinline__ void activate_and_add(float (&values)[N], const Epilogue& epilogue, const Place& place) {
+  activate(values, epilogue.activation);
+  if (epilogue.residual) {
+    with_float_type(epilogue.residual_dtype, [&]<class T>(T) { add_residual<1, T>(values, epilogue, place); });
+  }
+}
+
 template <int Run, int N, class Place>
 __device__ __forceinline__ void store(const float (&values)[N], const Epilogue& epilogue, const Place& place) {
   with_float_type(epilogue.out_dtype, [&]<class T>(T) {
@@ -123,10 +131,7 @@ __device__ __forceinline__ void store(const float (&values)[N], const Epilogue& 
 template <int N, class Place>
 __device__ __forceinline__ void complete(float (&values)[N], const Epilogue& epilogue, const Place& place,
                                          bool in_pairs) {
-  activate(values, epilogue.activation);
-  if (epilogue.residual) {
-    with_float_type(epilogue.residual_dtype, [&]<class T>(T) { add_residual<1, T>(values, epilogue, place); });
-  }
+  activate_and_add(values, epilogue, place);
   if (in_pairs) {
     store<2>(values, epilogue, place);
   } else {

@@ -21,6 +21,7 @@ hilt_add_kernel_packs()
 
 hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS cmake/runtime.map SOURCES
   src/runtime/add.cpp
+  src/runtime/batch_norm.cpp
   src/runtime/c_api.cpp
   src/runtime/device.cpp
   src/runtime/fault.cpp

@@ -174,3 +174,33 @@ def pool_gradient(grad: Tensor, record: Tensor, neighbours: Tensor, average: boo
     for outputs in neighbours:
         out += shares[outputs] if average else shares[outputs].where(record[outputs] == rows, 0)
     return out.to(grad.dtype)
+
+
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gain: Tensor,
+    offset: Tensor,
+    epsilon: float,
+    relu: bool,
+    momentum: float,
+    batches: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Updates the running statistics. Also returns each channel's mean, inverse deviation, scale and offset."""
+    spread, centre = torch.var_mean(x.double(), 0, correction=0)
+    mean.copy_(mean.double().lerp(centre, momentum))
+    variance.copy_(variance.double().lerp(spread * len(x) / (len(x) - 1), momentum))
+    batches += 1
+    inverse = (spread + epsilon).rsqrt()
+    out = channel_ops(x.double(), None, centre, spread, gain, offset, epsilon, relu)
+    return out.to(x.dtype), torch.stack([centre, inverse, inverse * gain, offset.double()], 1).float()
+
+
+def batch_norm_gradient(x: Tensor, grad: Tensor, statistics: Tensor, relu: bool) -> tuple[Tensor, Tensor]:
+    """The gradient of x, and those of the gain and the offset as two rows."""
+    mean, inverse, scale, offset = statistics.double().unbind(1)
+    standard = (x - mean) * inverse
+    passed = grad.double().masked_fill((x - mean) * scale + offset <= 0, 0) if relu else grad.double()
+    sums = torch.stack([(passed * standard).sum(0), passed.sum(0)])
+    return (scale * (passed - (sums[1] + standard * sums[0]) / len(x))).to(x.dtype), sums.float()

@@ -31,8 +31,7 @@ void sparse_conv(const Context& context, const Matrix& features, const Filter& f
   require(groups > 0 && groups * filter.inputs == features.cols && filter.outputs % groups == 0, "a filter of ",
           filter.inputs, " inputs and ", filter.outputs, " outputs does not fit ", features.cols, " channels");
   for (const Vector& each : {ops.bias, ops.mean, ops.variance, ops.gain, ops.offset}) {
-    require(!each.data || (each.size == out.cols && (is_float(each.dtype) || each.dtype == DType::F64)),
-            "a bias or a statistic must be ", out.cols, " floats");
+    if (each.data) require_channel_vector(each, out.cols);
   }
   multiply_rows(context,
                 {.features = features, .filter = filter, .table = table, .ops = ops, .out = out, .tf32 = tf32});

@@ -65,6 +65,11 @@ void require_operand(const Matrix& matrix, const char* name) {
           ", but may be at most ", kMaxRows, " x ", kMaxCols);
 }
 
+void require_channel_vector(const Vector& vector, int64_t channels) {
+  require(vector.size == channels && (is_float(vector.dtype) || vector.dtype == DType::F64),
+          "a bias or a statistic must be ", channels, " floats");
+}
+
 Matrix scratch_matrix(const Context& context, DType dtype, int64_t rows, int64_t cols) {
   const int64_t stride = round_up(cols, kRun);
   return {context.workspace.take(rows * stride * size_of(dtype)), dtype, rows, cols, stride};

@@ -6,6 +6,7 @@
 namespace hilt::sparse {
 
 void require_operand(const Matrix& matrix, const char* name);
+void require_channel_vector(const Vector& vector, int64_t channels);
 
 // Dense rows in the workspace, padded to whole runs.
 Matrix scratch_matrix(const Context& context, DType dtype, int64_t rows, int64_t cols);

@@ -2,6 +2,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "hilt/batch_norm.hpp"
 #include "hilt/sparse_conv.hpp"
 #include "torch/bridge.hpp"
 
@@ -189,7 +190,47 @@ Tensor pool_gradient(const Tensor& grad, const Tensor& record, const Tensor& ord
   return out;
 }
 
-const bool registered[] = {implement<find_neighbours>("find_neighbours"),
+Tensor floats(const Call& call, int64_t rows, int64_t cols) {
+  const int64_t shape[] = {rows, cols};
+  return call.empty(shape, aoti_torch_dtype_float32());
+}
+
+std::tuple<Tensor, Tensor> normalize(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& gain,
+                                     const Tensor& offset, double epsilon, bool relu, double momentum,
+                                     const Tensor& batches) {
+  Call call(x);
+  const Matrix rows = rows_of(call, x, "x");
+  const Vector count = call.vector(batches, "num_batches_tracked");
+  require(count.dtype == DType::I64 && count.size == 1, "num_batches_tracked must be one int64");
+  const BatchNorm norm{call.vector(mean, "running_mean"),
+                       call.vector(variance, "running_var"),
+                       call.vector(gain, "the norm's weight"),
+                       call.vector(offset, "the norm's bias"),
+                       static_cast<int64_t*>(count.data),
+                       epsilon,
+                       momentum};
+  Tensor out = like(call, x, rows.rows, rows.cols), statistics = floats(call, rows.cols, 4);
+  batch_norm(call.context(), rows, norm, relu, data_of<ChannelStatistics>(statistics), call.matrix(out, "out"));
+  return {std::move(out), std::move(statistics)};
+}
+
+std::tuple<Tensor, Tensor> normalize_gradient(const Tensor& x, const Tensor& grad, const Tensor& statistics,
+                                              bool relu) {
+  Call call(x);
+  const Matrix rows = rows_of(call, x, "x");
+  const Vector saved = call.vector(statistics, "statistics");
+  require(saved.dtype == DType::F32 && saved.size == 4 * rows.cols && saved.stride == 1 &&
+              reinterpret_cast<uintptr_t>(saved.data) % 16 == 0,
+          "statistics must come from the same normalization");
+  Tensor out = like(call, x, rows.rows, rows.cols), parameters = floats(call, 2, rows.cols);
+  batch_norm_gradient(call.context(), rows, rows_of(call, grad, "grad"), relu,
+                      static_cast<ChannelStatistics*>(saved.data), data_of<float>(parameters), call.matrix(out, "out"));
+  return {std::move(out), std::move(parameters)};
+}
+
+const bool registered[] = {implement<normalize>("sparse_batch_norm"),
+                           implement<normalize_gradient>("sparse_batch_norm_gradient"),
+                           implement<find_neighbours>("find_neighbours"),
                            implement<find_representatives>("find_representatives"),
                            implement<count_reached>("count_reached"),
                            implement<list_reached>("list_reached"),

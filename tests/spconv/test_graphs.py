@@ -2,7 +2,7 @@
 
 import hilt.spconv as spconv
 import pytest
-from helpers import assert_same, integers
+from helpers import integers
 from hilt.ops import sparse as ops
 from sparse_helpers import assert_all_same, output_and_gradients, random_voxels, sparse_input, with_integers
 
@@ -12,6 +12,7 @@ import torch
 def u_net(device, dtype=torch.float32):
     layers = spconv.SparseSequential(
         spconv.SubMConv3d(16, 64, 3, indice_key="fine"),
+        torch.nn.BatchNorm1d(64),
         spconv.SparseConv3d(64, 16, 2, 2, indice_key="down"),
         spconv.SparseInverseConv3d(16, 16, 2, "down"),
         spconv.SparseMaxPool3d(2, indice_key="pool"),
@@ -39,7 +40,7 @@ def test_layers_on_built_maps_compile_into_one_graph(device):
 def test_a_new_map_is_built_outside_the_compiled_graph():
     net, x = u_net("cpu"), sparse_input(16, "cpu")
     torch.compiler.reset()
-    assert_same(torch.compile(net, backend="eager")(x).features, net(x).features)
+    torch.testing.assert_close(torch.compile(net, backend="eager")(x).features, net(x).features)
 
 
 def test_opcheck(device):
@@ -53,6 +54,18 @@ def test_opcheck(device):
     for op, args in [
         (ops.sparse_conv_op, (features, weight, *parts, True, False, *[None] * 5, 0.0, True)),
         (ops.filter_gradient_op, (features, features, table.pairs(), 2, torch.float32, False)),
+        (
+            ops.batch_norm_op,
+            (
+                features,
+                *(torch.ones(16, device=device) for _ in range(4)),
+                0.1,
+                True,
+                0.1,
+                torch.tensor(0, device=device),
+            ),
+        ),
+        (ops.batch_norm_gradient_op, (features, features, torch.rand(16, 4, device=device), True)),
         (ops.pool_op, (features, *parts, 27, True)),
         (ops.pool_gradient_op, (features, record, *parts, 27, False)),
     ]:

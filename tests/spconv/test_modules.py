@@ -7,7 +7,7 @@ from collections import OrderedDict
 import hilt.spconv as spconv
 import pytest
 from helpers import assert_same, integers
-from sparse_helpers import DTYPES, as_grid, at, random_voxels, sparse_input
+from sparse_helpers import DTYPES, as_grid, at, random_voxels, sparse_input, with_integers
 from torch.nn import functional as F
 
 import torch
@@ -94,6 +94,43 @@ def test_fused_normalization_matches_the_separate_modules(channels, groups, dtyp
     expected = copy.deepcopy(net).double()(x.replace_feature(x.features.double())).features
     with torch.no_grad():
         torch.testing.assert_close(net(x).features, expected.to(dtype), equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+@pytest.mark.parametrize(
+    ("channels", "count", "relu"), [(8, 2, True), (16, 20_000, True), (96, 9001, False), (2048, 77, True)]
+)
+def test_fused_normalization_in_training_matches_the_separate_modules(channels, count, relu, dtype, device):
+    net, x = block(channels).train().to(device), sparse_input(32, device, dtype, count, (30, 30, 30))
+    with_integers(net[0], device, dtype).weight.data[..., 2:] = 0
+    net[0].bias.data += 40  # A mean that is large beside the deviation.
+    net = spconv.SparseSequential(*list(net)[: 2 + relu])
+    separate, grad = copy.deepcopy(net).double(), torch.randn(count, channels, device=device).to(dtype)
+    features = x.features.detach().double().requires_grad_()
+    out, expected = net(x).features, separate(x.replace_feature(features)).features
+    assert out.grad_fn.name() == "_ConvolutionBackward"
+    ours = [out, *net.buffers(), *torch.autograd.grad(out, [x.features, net[0].weight, *net[1].parameters()], grad)]
+    wanted = torch.autograd.grad(expected, [features, separate[0].weight, *separate[1].parameters()], grad.double())
+    for got, exact in zip(ours, [expected, *separate.buffers(), *wanted], strict=True):
+        tolerance = 2e-4 if got.dtype == torch.float32 else 2 * torch.finfo(dtype).eps
+        torch.testing.assert_close(
+            got.double(), exact.double(), rtol=0, atol=tolerance * max(1, exact.abs().max().item())
+        )
+
+
+def test_fused_normalization_in_training_with_few_voxels_or_bad_values(device):
+    net, x = block(8).train().to(device), sparse_input(32, device)
+    assert net(sparse_input(32, device, count=0)).features.shape == (0, 8)
+    with pytest.raises(ValueError, match="one voxel"):
+        net(sparse_input(32, device, count=1))
+    assert net[1].num_batches_tracked == 0
+    assert net(x.replace_feature(x.features * 0)).features.isfinite().all()
+    misaligned = torch.ones(300 * 8 + 1, device=device)[1:].view(300, 8)
+    assert_same(
+        *(torch.autograd.grad(net(x).features, x.features, grad)[0] for grad in (misaligned, misaligned.clone()))
+    )
+    x.features.data[7, 7] = torch.inf
+    assert net(x).features.isnan().all()
 
 
 @pytest.mark.parametrize("place", range(3))

@@ -1,7 +1,7 @@
 """Convolution and pooling over a built map, with their gradients."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from torch.autograd.function import once_differentiable
 
@@ -14,9 +14,21 @@ from ..ops.gather_gemm import allows_tf32, sum_dtype, sum_rows
 from ..ops.library import explain
 from .maps import Return, SparseMap, Table
 
-# Batch normalization's mean, variance, gain, offset and epsilon, and whether ReLU follows.
-Tail = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, float, bool]
-NO_TAIL: Tail = (None, None, None, None, 0.0, False)
+
+class Tail(NamedTuple):
+    """Batch normalization, and perhaps ReLU, after a convolution."""
+
+    mean: Tensor | None = None
+    variance: Tensor | None = None
+    gain: Tensor | None = None
+    offset: Tensor | None = None
+    epsilon: float = 0.0
+    relu: bool = False
+    momentum: float = 0.0
+    batches: Tensor | None = None  # Only in training, which uses the batch's statistics and updates the running ones.
+
+
+NO_TAIL = Tail()
 
 
 def _reraise(error: Exception) -> NoReturn:
@@ -34,7 +46,7 @@ def _convolve(
 ) -> Tensor:
     try:
         out: Tensor = ops.sparse_conv_op(
-            features, weight, table.order, table.entries, mirrored, allows_tf32(features), bias, *tail
+            features, weight, table.order, table.entries, mirrored, allows_tf32(features), bias, *tail[:6]
         )
     except RuntimeError as error:
         _reraise(error)
@@ -68,21 +80,47 @@ def _input_gradient(grad: Tensor, weight: Tensor, groups: int, back: Return) -> 
 
 
 class _Convolution(torch.autograd.Function):
+    """With the normalization of training, if there is one: a second node would cost more host time than its kernels."""
+
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, table: Table, back: Return | None
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        gain: Tensor | None,
+        offset: Tensor | None,
+        table: Table,
+        back: Return | None,
+        tail: Tail,
     ) -> Tensor:
-        ctx.save_for_backward(features if weight.requires_grad else None, weight)
-        ctx.table, ctx.back, ctx.groups = table, back, features.shape[1] // weight.shape[-1]
+        ctx.table, ctx.back, ctx.groups, ctx.relu = table, back, features.shape[1] // weight.shape[-1], tail.relu
         ctx.bias_dtype = None if bias is None else bias.dtype
-        return _convolve(features, weight, table, False, bias)
+        saved, out = (
+            [features if weight.requires_grad else None, weight],
+            _convolve(features, weight, table, False, bias),
+        )
+        if gain is not None:
+            saved.append(out)
+            try:
+                out, statistics = ops.batch_norm_op(out, *tail)
+            except RuntimeError as error:
+                _reraise(error)
+            saved.append(statistics)
+        ctx.save_for_backward(*saved)
+        return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        features, weight = ctx.saved_tensors
-        grad_features = grad_weight = grad_bias = None
+        features, weight, *norm = ctx.saved_tensors
+        grad_features = grad_weight = grad_bias = grad_gain = grad_offset = None
         grad = grad.contiguous()
+        if norm:
+            grad, sums = ops.batch_norm_gradient_op(
+                norm[0], grad.clone() if grad.data_ptr() % 16 else grad, norm[1], ctx.relu
+            )
+            grad_gain, grad_offset = sums.unbind()
         if ctx.needs_input_grad[1]:
             grad_weight = ops.filter_gradient_op(
                 features, grad, ctx.table.pairs(), ctx.groups, weight.dtype, allows_tf32(grad)
@@ -92,7 +130,7 @@ class _Convolution(torch.autograd.Function):
             grad_features = _input_gradient(grad, weight, ctx.groups, ctx.back)
         if ctx.needs_input_grad[2]:
             grad_bias = grad.sum(0, dtype=sum_dtype(grad.dtype)).to(ctx.bias_dtype)
-        return grad_features, grad_weight, grad_bias, None, None
+        return grad_features, grad_weight, grad_bias, grad_gain, grad_offset, None, None, None
 
 
 class _Pooling(torch.autograd.Function):
@@ -132,12 +170,16 @@ differentiable_sum_rows: Callable[[Tensor, Tensor, int], Tensor] = _SumRows.appl
 def convolve(
     features: Tensor, weight: Tensor, bias: Tensor | None, map: SparseMap, inverse: bool, tail: Tail
 ) -> Tensor:
-    """A tail is only for calls that need no gradient."""
+    """A tail with fixed statistics is only for calls that need no gradient."""
     table = map.reverse() if inverse else map.table
-    if not gradients.wanted(features, weight, bias):
+    if tail.batches is not None and len(table.order) < 2:
+        if len(table.order):
+            raise ValueError("the layer's output has one voxel, but batch normalization in training needs more")
+        tail = NO_TAIL
+    if tail.batches is None and not gradients.wanted(features, weight, bias):
         return _convolve(features, weight, table, False, bias, tail)
-    back = map.way_back(inverse) if features.requires_grad else None
-    return _differentiable_convolution(features, weight, bias, table, back)
+    back = map.way_back(inverse) if gradients.wanted(features) else None
+    return _differentiable_convolution(features, weight, bias, tail.gain, tail.offset, table, back, tail)
 
 
 def pool(features: Tensor, map: SparseMap, average: bool) -> Tensor:

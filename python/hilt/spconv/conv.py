@@ -76,7 +76,7 @@ class SparseConvolution(WindowLayer):
         return out if add_input is None else out + add_input
 
     def forward_with_tail(self, x: SparseConvTensor, tail: Tail) -> SparseConvTensor:
-        """Only a layer that is not conv1x1 takes a tail, and only where no gradient is needed."""
+        """Only a layer that is not conv1x1 takes a tail."""
         weight: Tensor = self.weight
         bias = self.bias
         features = self._fitted(self.features_of(x), weight, bias)

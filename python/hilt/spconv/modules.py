@@ -72,24 +72,30 @@ def _is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether calling the module runs `kind.forward` and nothing else."""
     if type(module).forward is not kind.forward or not isinstance(module, kind):
         return False
-    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return not (hooked or "forward" in module.__dict__)
 
 
 def _fusable_tail(conv: Any, following: list[Any]) -> Tail | None:
-    """Batch normalization with fixed statistics, and any ReLU after it, can run inside the convolution's kernel."""
+    """Batch normalization, and any ReLU after it, can be part of the convolution's call."""
     if not following or not _is_plain(following[0], nn.BatchNorm1d) or not _is_plain(conv, SparseConvolution):
         return None
     norm = following[0]
     mean = norm.running_mean
-    if conv.conv1x1 or norm.training or mean is None or norm.num_features != conv.out_channels:
+    if conv.conv1x1 or mean is None or norm.num_features != conv.out_channels:
         return None
     relu = len(following) > 1 and _is_plain(following[1], nn.ReLU)
-    return mean, norm.running_var, norm.weight, norm.bias, norm.eps, relu
+    parts = (mean, norm.running_var, norm.weight, norm.bias, norm.eps, relu)
+    if not norm.training:
+        return None if torch.is_grad_enabled() else Tail(*parts)
+    usual = norm.track_running_stats and norm.momentum is not None and parts[2] is not None and parts[3] is not None
+    fits = norm.num_features % 8 == 0 and norm.num_features <= 2048 and conv.weight.dtype != torch.float64
+    return Tail(*parts, norm.momentum, norm.num_batches_tracked) if usual and fits else None
 
 
 def _may_fuse() -> bool:
-    hooked = module_internals._global_forward_hooks or module_internals._global_forward_pre_hooks
-    return not (torch.is_grad_enabled() or torch.compiler.is_compiling() or hooked)
+    hooked = module_internals._has_any_global_hook()
+    return not (torch.compiler.is_compiling() or hooked)
 
 
 class SparseSequential(SparseModule):
@@ -124,7 +130,7 @@ class SparseSequential(SparseModule):
             module = modules.pop(0)
             if fuse and (tail := _fusable_tail(module, modules)):
                 input = module.forward_with_tail(input, tail)
-                del modules[: 2 if tail[-1] else 1]
+                del modules[: 2 if tail.relu else 1]
             elif is_spconv_module(module) or not isinstance(input, SparseConvTensor):
                 input = module(input)
             elif input.indices.shape[0]:

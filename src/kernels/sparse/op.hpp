@@ -4,6 +4,7 @@
 // outer products of the rows that each tap pairs, which is a weight gradient.
 #pragma once
 
+#include "hilt/batch_norm.hpp"
 #include "hilt/sparse_conv.hpp"
 
 namespace hilt::sparse {
@@ -133,6 +134,25 @@ struct PoolArgs {
   NeighbourTable table;
   int32_t* record;
   Matrix out;
+};
+
+struct NormArgs {
+  static constexpr const char* kName = "sparse_norm";
+  static constexpr int kThreads = 256, kMaxCols = kThreads * kRun;
+  enum class Phase { Sum, Settle, Apply };
+
+  struct Sums {
+    double first, second;
+  };
+
+  Matrix x, gradient, out;  // The gradient's data is null in the forward pass.
+  BatchNorm norm;
+  bool relu;
+  ChannelStatistics* statistics;
+  float* parameter_gradients;
+  Phase phase = Phase::Sum;
+  int blocks = 0;
+  Sums* sums = nullptr;  // [channels, blocks].
 };
 
 }  // namespace hilt::sparse

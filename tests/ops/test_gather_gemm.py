@@ -163,3 +163,31 @@ def test_a_graph_follows_its_inputs_and_repeats_its_bits(transpose_a):
     for _ in range(5):
         graph.replay()
         assert_same(out, expected)
+
+
+def test_every_count_of_rows(device):
+    for m, transpose_a in itertools.product(range(1, 131), (False, True)):
+        shape = (32, 32, m) if transpose_a else (m, 32, 32)
+        assert_exact(*operands(*shape, device, transposes=(transpose_a, False), unique=True), beta=m % 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("transpose_a", "unique"), FLAGS)
+def test_rows_past_2_to_the_31_elements(transpose_a, unique):
+    if torch.cuda.get_device_properties().total_memory < 15 << 30:
+        pytest.skip("needs a GPU with 16 GB")
+    (a, b, out), options = operands(256, 256, 256, "cuda", transposes=(transpose_a, False), unique=unique)
+    expected, skipped = expected_of(a, b, out, **options), 9_000_000
+    tall_a, tall_out = a.new_empty(2, skipped + len(a), 256)
+    tall_a[skipped:], tall_out[skipped:] = a, out
+    options["a_index"] += skipped
+    options["out_index"] += skipped
+    assert_same(hilt.gather_gemm_scatter(tall_a, b, tall_out, **options)[skipped:], expected)
+
+
+@pytest.mark.gpu
+def test_each_tensor_must_be_on_the_same_gpu():
+    (a, b, out), options = operands(8, 8, 8, f"cuda:{torch.cuda.device_count() - 1}")
+    with pytest.raises(ValueError, match="b is on cpu, but must be on cuda"):
+        hilt.gather_gemm_scatter(a, b.cpu(), out, **options)
+    assert_exact([a, b, out], options)

@@ -18,17 +18,14 @@ from .maps import Return, SparseMap, Table
 class Tail(NamedTuple):
     """Batch normalization, and perhaps ReLU, after a convolution."""
 
-    mean: Tensor | None = None
-    variance: Tensor | None = None
-    gain: Tensor | None = None
-    offset: Tensor | None = None
-    epsilon: float = 0.0
-    relu: bool = False
+    mean: Tensor
+    variance: Tensor
+    gain: Tensor | None
+    offset: Tensor | None
+    epsilon: float
+    relu: bool
     momentum: float = 0.0
     batches: Tensor | None = None  # Only in training, which uses the batch's statistics and updates the running ones.
-
-
-NO_TAIL = Tail()
 
 
 def _reraise(error: Exception) -> NoReturn:
@@ -42,11 +39,12 @@ def _convolve(
     table: Table,
     mirrored: bool = False,
     bias: Tensor | None = None,
-    tail: Tail = NO_TAIL,
+    tail: Tail | None = None,
 ) -> Tensor:
+    after = tail[:6] if tail else (None, None, None, None, 0.0, False)
     try:
         out: Tensor = ops.sparse_conv_op(
-            features, weight, table.order, table.entries, mirrored, allows_tf32(features), bias, *tail[:6]
+            features, weight, table.order, table.entries, mirrored, allows_tf32(features), bias, *after
         )
     except RuntimeError as error:
         _reraise(error)
@@ -92,15 +90,14 @@ class _Convolution(torch.autograd.Function):
         offset: Tensor | None,
         table: Table,
         back: Return | None,
-        tail: Tail,
+        tail: Tail | None,
     ) -> Tensor:
-        ctx.table, ctx.back, ctx.groups, ctx.relu = table, back, features.shape[1] // weight.shape[-1], tail.relu
+        ctx.table, ctx.back, ctx.groups = table, back, features.shape[1] // weight.shape[-1]
         ctx.bias_dtype = None if bias is None else bias.dtype
-        saved, out = (
-            [features if weight.requires_grad else None, weight],
-            _convolve(features, weight, table, False, bias),
-        )
-        if gain is not None:
+        saved = [features if weight.requires_grad else None, weight]
+        out = _convolve(features, weight, table, False, bias)
+        if tail:
+            ctx.relu = tail.relu
             saved.append(out)
             try:
                 out, statistics = ops.batch_norm_op(out, *tail)
@@ -168,18 +165,20 @@ differentiable_sum_rows: Callable[[Tensor, Tensor, int], Tensor] = _SumRows.appl
 
 
 def convolve(
-    features: Tensor, weight: Tensor, bias: Tensor | None, map: SparseMap, inverse: bool, tail: Tail
+    features: Tensor, weight: Tensor, bias: Tensor | None, map: SparseMap, inverse: bool, tail: Tail | None
 ) -> Tensor:
     """A tail with fixed statistics is only for calls that need no gradient."""
     table = map.reverse() if inverse else map.table
-    if tail.batches is not None and len(table.order) < 2:
+    training = tail is not None and tail.batches is not None
+    if training and len(table.order) < 2:
         if len(table.order):
             raise ValueError("the layer's output has one voxel, but batch normalization in training needs more")
-        tail = NO_TAIL
-    if tail.batches is None and not gradients.wanted(features, weight, bias):
+        tail, training = None, False
+    if not training and not gradients.wanted(features, weight, bias):
         return _convolve(features, weight, table, False, bias, tail)
     back = map.way_back(inverse) if gradients.wanted(features) else None
-    return _differentiable_convolution(features, weight, bias, tail.gain, tail.offset, table, back, tail)
+    gain, offset = (tail.gain, tail.offset) if tail else (None, None)
+    return _differentiable_convolution(features, weight, bias, gain, offset, table, back, tail)
 
 
 def pool(features: Tensor, map: SparseMap, average: bool) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _checks as check
-from .autograd import NO_TAIL, Tail, convolve
+from .autograd import Tail, convolve
 from .core import ConvAlgo, SparseConvTensor
 from .layer import WindowLayer
 from .maps import SparseMap
@@ -72,10 +72,10 @@ class SparseConvolution(WindowLayer):
         return self.indice_key is not None and not self.subm
 
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
-        out = self.forward_with_tail(input, NO_TAIL)
+        out = self.forward_with_tail(input, None)
         return out if add_input is None else out + add_input
 
-    def forward_with_tail(self, x: SparseConvTensor, tail: Tail) -> SparseConvTensor:
+    def forward_with_tail(self, x: SparseConvTensor, tail: Tail | None) -> SparseConvTensor:
         """Only a layer that is not conv1x1 takes a tail."""
         weight: Tensor = self.weight
         bias = self.bias

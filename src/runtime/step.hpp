@@ -8,11 +8,7 @@ namespace hilt {
 
 template <class Args>
 void run_step(const Context& context, const Args& args, DType dtype = DType::I32) {
-  const Device& device = device_of(context);
-  for (const auto& kernel : kernels_of<StepOp<Args>>(device)) {
-    if (kernel.traits() == dtype) return kernel.launch(args, device, context);
-  }
-  fail("this build of hilt has no ", Args::kName, " kernel for ", dtype);
+  run_kernel<StepOp<Args>>(context, dtype, args);
 }
 
 template <class T>

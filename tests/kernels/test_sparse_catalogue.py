@@ -6,8 +6,9 @@ import re
 import hilt.spconv as spconv
 import pytest
 from helpers import assert_same, integers, poison
-from hilt import kernels, sparse_reference
+from hilt import kernels
 from hilt.ops import sparse as ops
+from hilt.reference import sparse as sparse_reference
 from hilt.spconv.maps import SparseMap
 from sparse_helpers import sparse_input
 

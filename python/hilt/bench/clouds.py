@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..sparse_reference import keys_of, lowest_places
+from ..reference.sparse import keys_of, lowest_places
 from .shapes import sizes
 
 

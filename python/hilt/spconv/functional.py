@@ -2,7 +2,7 @@
 
 import torch
 
-from ..sparse_reference import keys_of, lowest_places
+from ..reference.sparse import keys_of, lowest_places
 from .autograd import differentiable_sum_rows
 from .core import SparseConvTensor
 

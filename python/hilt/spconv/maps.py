@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _checks as check
 from .. import faults
 from ..ops import sparse as ops
-from ..sparse_reference import Search, Sizes, keys_of
+from ..reference.sparse import Search, Sizes, keys_of
 from .window import Window
 
 _encoded = functools.lru_cache(maxsize=1024)(Search.encode)

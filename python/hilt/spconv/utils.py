@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _checks as check
 from .. import _native
-from ..sparse_reference import MAX_DIMS, keys_of, lowest_places
+from ..reference.sparse import MAX_DIMS, keys_of, lowest_places
 from .window import LARGEST_EXTENT, expand
 
 Voxelized = tuple[Tensor, Tensor, Tensor, Tensor]

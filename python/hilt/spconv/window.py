@@ -3,7 +3,7 @@
 import operator
 from typing import Any, NamedTuple
 
-from ..sparse_reference import Sizes
+from ..reference.sparse import Sizes
 
 LARGEST_EXTENT = 1 << 30
 

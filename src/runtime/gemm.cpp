@@ -142,7 +142,8 @@ QuantizedMatrix take_quantized(const Context& context, const Matrix& x, Format f
   const int64_t scale_bytes = round_up(rows, 4) * cols * size_of(traits.scale);
   auto* memory = static_cast<uint8_t*>(context.workspace.take(x.rows * stride + scale_bytes + sizeof(float)));
   uint8_t* scales = memory + x.rows * stride;
-  const Matrix along_k{scales, traits.scale, rows, cols, cols}, along_m{scales, traits.scale, rows, cols, 1, round_up(rows, 4)};
+  const Matrix along_k{scales, traits.scale, rows, cols, cols},
+      along_m{scales, traits.scale, rows, cols, 1, round_up(rows, 4)};
   return {format,
           x.cols,
           {memory, traits.element, x.rows, bytes, stride},

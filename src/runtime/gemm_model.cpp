@@ -87,7 +87,10 @@ Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int
     // Clusters of more than two blocks cannot reach every multiprocessor.
     const int64_t waves = ceil_div(tiles * split, split > 2 ? multiprocessors * 7 / 8 : multiprocessors);
     const bool alone = kernel.loops() ? kernel.tile_n == 64 : waves == 1;  // Few other warps hide its waits.
-    const double per_weight = slower(3.1e-5 + 1.9e-7 * kernel.tile_m, 2.5e-7 * kernel.tile_m) * (!alone ? 1 : kernel.loops() ? 1.18 : 1.25);
+    const double per_weight =
+        slower(3.1e-5 + 1.9e-7 * kernel.tile_m, 2.5e-7 * kernel.tile_m) * (!alone           ? 1
+                                                                           : kernel.loops() ? 1.18
+                                                                                            : 1.25);
     const double ending = kernel.loops() ? 0.013 * kernel.tile_m : 0.6 + 0.004 * kernel.tile_m;
     const double time = 2 + (split > 1 ? 0.3 + 1e-4 * kernel.tile_m * kernel.tile_m : 0) +
                         waves * (ending + ceil_div(steps, split) * kernel.depth * kernel.tile_n * per_weight);

@@ -30,7 +30,10 @@ cudaError_t encode_tensor_map(CUtensorMap& map, const void* data, int element_by
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
   const auto type = element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   const int line = box[0] * element_bytes;
-  const auto swizzle = line == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : line == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : line == 32 ? CU_TENSOR_MAP_SWIZZLE_32B : CU_TENSOR_MAP_SWIZZLE_NONE;
+  const auto swizzle = line == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : line == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                       : line == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                    : CU_TENSOR_MAP_SWIZZLE_NONE;
   const CUresult status =
       encode(&map, type, Rank, const_cast<void*>(data), sizes, stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
@@ -40,8 +43,10 @@ cudaError_t encode_tensor_map(CUtensorMap& map, const void* data, int element_by
 inline cudaError_t encode_tensor_map(CUtensorMap& map, const TmaMatrix& matrix, int box_rows, int box_cols) {
   const cuuint64_t rows = matrix.rows, cols = matrix.cols, pitch = matrix.row_bytes, twin = matrix.twin_offset;
   const cuuint32_t height = box_rows, width = box_cols;
-  if (!twin) return encode_tensor_map<2>(map, matrix.data, matrix.element_bytes, {cols, rows}, {pitch}, {width, height});
-  return encode_tensor_map<3>(map, matrix.data, matrix.element_bytes, {cols, 2, rows}, {twin, pitch}, {width, 2, height});
+  if (!twin)
+    return encode_tensor_map<2>(map, matrix.data, matrix.element_bytes, {cols, rows}, {pitch}, {width, height});
+  return encode_tensor_map<3>(map, matrix.data, matrix.element_bytes, {cols, 2, rows}, {twin, pitch},
+                              {width, 2, height});
 }
 
 }  // namespace hilt

@@ -154,7 +154,8 @@ class RowDecoder {
       } else if constexpr (kFp4) {
         pair = scaled(Halves<DType::F16>::place_fp4(pair), 1 << Halves<DType::F16>::kFp4Shift, float_scale(k));
       } else if constexpr (kBlocks == Blocks::Mx && H::kBf16 && Fp8Type::kFactor == 1) {
-        pair = H::times(scaled(pair, 1, 1), H::repeat(__float_as_uint(float_scale(k)), true));  // Both are exact in bf16.
+        pair =
+            H::times(scaled(pair, 1, 1), H::repeat(__float_as_uint(float_scale(k)), true));  // Both are exact in bf16.
       } else if constexpr (kBlocks != Blocks::None) {
         pair = scaled(pair, Fp8Type::kFactor, float_scale(k));
       } else if constexpr (H::kBf16) {

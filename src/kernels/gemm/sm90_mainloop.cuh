@@ -71,7 +71,8 @@ class Mainloop {
     for (int i = 0; i < 2 * Parts && Scales != Blocks::None; ++i)
       step.rows[i / 2][i % 2] = scales[row_ + i / 2 * 64 + i % 2 * 8];
     if constexpr (Scales == Blocks::Fp32Tile) {
-      asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];" : "=f"(step.halves[0]), "=f"(step.halves[1])
+      asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];"
+                   : "=f"(step.halves[0]), "=f"(step.halves[1])
                    : "r"(cute::cast_smem_ptr_to_uint(scales_ + step.stage * scale_words_ + Height)));
     }
     return step;

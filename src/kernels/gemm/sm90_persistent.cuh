@@ -41,7 +41,7 @@ struct PersistentGemm {
   struct Params {
     CUtensorMap a, b, up, out;
     Op::Args args;
-    int stage_bytes;  // That TMA really loads.
+    int stage_bytes;        // That TMA really loads.
     int token_scale_bytes;  // Not zero if TMA copies them, which takes far less of shared memory's bandwidth.
     bool out_by_tma;
   };
@@ -112,7 +112,8 @@ struct PersistentGemm {
     return !kScaled ? 0 : params.token_scale_bytes ? Loop::kWideScales : kStagers;
   }
 
-  static __device__ __forceinline__ void copy_scales(const Params& params, const Tile& tile, Shared& shared, Ring& ring, int thread) {
+  static __device__ __forceinline__ void copy_scales(const Params& params, const Tile& tile, Shared& shared, Ring& ring,
+                                                     int thread) {
     const Op::Args& args = tile.args;
     const ScaleCopier<Blocks::Fp32, kLineBytes, kTileM, kStagers> tokens(
         args.a.scales, args.k, thread, [&](int row) { return tile.token_scales(row); });
@@ -238,7 +239,8 @@ struct PersistentGemm {
     const int a_rows = options.cluster_n > 1 ? kTileM : rows_loaded(args.m, kTileM);
     const int b_rows = options.cluster_m > 1 ? cols : rows_loaded(args.n, cols);
     const BlockScales& scales = args.a.scales;
-    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 && rows_aligned(scales.data, scales.block_stride, 16)) {
+    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 &&
+        rows_aligned(scales.data, scales.block_stride, 16)) {
       params.token_scale_bytes = rows_loaded(round_up(args.m, 4), kTileM) * sizeof(float);
     }
     params.stage_bytes = (a_rows + halves * b_rows) * kLineBytes + params.token_scale_bytes;

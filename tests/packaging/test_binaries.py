@@ -73,7 +73,8 @@ def test_only_the_newest_target_carries_ptx(target):
 def test_every_listed_kernel_has_machine_code(target):
     listed = hilt.kernels.in_pack(target)
     assert set(map(hilt.kernels.family_of, listed)) == set(TARGETS[target].families)
-    assert len(machine_code(target)) >= len(listed)
+    assert len(machine_code(target)) >= len(set(listed) - {"sm80_sparse_sort_keys"})  # That one launches CUB's.
+    assert "DeviceRadixSort" in run("cuobjdump", "--list-text", PACKS[target])
 
 
 @every_pack

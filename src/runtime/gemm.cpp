@@ -36,6 +36,7 @@ void require_product(int64_t m, int64_t k, const QuantizedMatrix& b, const Finis
   if (residual) {
     require_float(residual->dtype, "residual");
     require(residual->rows == out.rows && residual->cols == out.cols, "residual must have the output's shape");
+    require(out.empty() || residual->data != out.data, "residual must not be out, because tiles may overlap");
   }
 }
 

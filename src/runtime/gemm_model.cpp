@@ -26,8 +26,7 @@ Options shrink_to(int bytes, const Op::Traits& kernel, Options options) {
 
 Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = int64_t{ceil_div(problem.m, kernel.tile_m)} * ceil_div(problem.n, kernel.tile_n);
-  const double step =
-      std::max(4e-5 * kernel.tile_m * kernel.tile_n, 4e-3 * (std::min(problem.m, kernel.tile_m) + kernel.tile_n));
+  const double step = 1.4e-4 * kernel.tile_m * kernel.tile_n + 2.7e-3 * (kernel.tile_m + kernel.tile_n);
   return {{}, ceil_div(tiles, multiprocessors) * (2 + step * round_up(problem.k, kernel.depth) / kPromotionDepth)};
 }
 
@@ -87,10 +86,8 @@ Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int
     // Clusters of more than two blocks cannot reach every multiprocessor.
     const int64_t waves = ceil_div(tiles * split, split > 2 ? multiprocessors * 7 / 8 : multiprocessors);
     const bool alone = kernel.loops() ? kernel.tile_n == 64 : waves == 1;  // Few other warps hide its waits.
-    const double per_weight =
-        slower(3.1e-5 + 1.9e-7 * kernel.tile_m, 2.5e-7 * kernel.tile_m) * (!alone           ? 1
-                                                                           : kernel.loops() ? 1.18
-                                                                                            : 1.25);
+    const double waits = !alone ? 1 : kernel.loops() && waves == 1 ? 1.18 : 1.28;
+    const double per_weight = slower(3.1e-5 + 1.9e-7 * kernel.tile_m, 2.5e-7 * kernel.tile_m) * waits;
     const double ending = kernel.loops() ? 0.013 * kernel.tile_m : 0.6 + 0.004 * kernel.tile_m;
     const double time = 2 + (split > 1 ? 0.3 + 1e-4 * kernel.tile_m * kernel.tile_m : 0) +
                         waves * (ending + ceil_div(steps, split) * kernel.depth * kernel.tile_n * per_weight);
@@ -120,7 +117,9 @@ Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, i
   const int rows = kernel.tile_m + kernel.tile_n;
   // In a long run power sets the clock, which favours tiles that move few bytes for their area.
   const double power = waves > 2 ? 3e-4 * rows - 3.5e-6 * area : 0;
-  const double step = slower(rate * area, (kernel.blocks == Blocks::None ? 1.19e-3 : 1.3e-3) * rows) + power;
+  // Narrow tiles saturate L2 once their waves fall out of step, and have the least time to hide block scales in.
+  const bool strained = area <= 128 * 96 && (waves > 1 || kernel.blocks != Blocks::None);
+  const double step = slower(rate * area, (strained ? 1.55e-3 : 1.19e-3) * rows) + power;
   const double ending = (area > 128 * 208 ? 6.5e-5 : 5.5e-5) * area;  // The largest tiles stage their output in halves.
   const double time = 2.25 + slower(memory_time(problem), waves * (steps * step + ending));
   return {options, problem.m <= 64 ? 2 * time : time};  // Few tokens gain from a Split kernel's early start.

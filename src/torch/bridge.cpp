@@ -73,12 +73,11 @@ void* Tensor::data() const { return query(aoti_torch_get_data_ptr, *this); }
 int32_t Tensor::torch_dtype() const { return query(aoti_torch_get_dtype, *this); }
 
 Shape Tensor::shape() const {
-  return {query(aoti_torch_get_sizes, *this), static_cast<size_t>(query(aoti_torch_get_dim, *this))};
+  if (!shape_) shape_.emplace(query(aoti_torch_get_sizes, *this), query(aoti_torch_get_dim, *this));
+  return *shape_;
 }
 
-Shape Tensor::strides() const {
-  return {query(aoti_torch_get_strides, *this), static_cast<size_t>(query(aoti_torch_get_dim, *this))};
-}
+Shape Tensor::strides() const { return {query(aoti_torch_get_strides, *this), shape().size()}; }
 
 int Tensor::gpu() const {
   if (query(aoti_torch_get_device_type, *this) != aoti_torch_device_type_cuda()) return -1;
@@ -143,7 +142,8 @@ std::optional<Vector> Call::vector(const std::optional<Tensor>& tensor, const ch
 }
 
 Tensor Call::empty(Shape shape, int32_t torch_dtype) const {
-  std::vector<int64_t> strides(shape.size(), 1);
+  thread_local std::vector<int64_t> strides;
+  strides.assign(shape.size(), 1);
   for (size_t i = shape.size(); i-- > 1;) strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
   AtenTensorHandle handle = nullptr;
   check(aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(), torch_dtype, aoti_torch_device_type_cuda(),

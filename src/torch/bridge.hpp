@@ -38,6 +38,7 @@ class Tensor {
     void operator()(AtenTensorHandle handle) const { aoti_torch_delete_tensor_object(handle); }
   };
   std::unique_ptr<AtenTensorOpaque, Delete> handle_;
+  mutable std::optional<Shape> shape_;
 };
 
 // One call of an op: makes a tensor's GPU current, and keeps the call's temporaries until its work is enqueued.

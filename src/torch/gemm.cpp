@@ -78,19 +78,27 @@ Tensor linear(const Tensor& x, Format input_format, const Tensor& weight, const 
                      [&](const auto&... rest) { hilt::linear(call.context(), call.matrix(x, "x"), wanted, rest...); });
 }
 
+// The commonest case of linear. Each argument costs host time, which is most of a small product's.
+Tensor fp8_linear(const Tensor& x, const Tensor& weight, const Tensor& scale, Format format, const Optional& bias,
+                  int32_t out_dtype) {
+  return linear(x, Format::Fp8Row, weight, scale, format, {}, 0, bias, Activation::None, {}, out_dtype);
+}
+
 Tensor quantized_linear(const Tensor& x, const Tensor& x_scale, Format x_format, const Optional& x_tensor_scale,
                         int64_t x_padding, const Tensor& weight, const Tensor& scale, Format format,
                         const Optional& tensor_scale, int64_t padding, const Optional& bias, Activation activation,
                         const Optional& residual, int32_t out_dtype) {
   Call call(x);
   const Layer layer{weight, scale, format, tensor_scale, padding, bias, activation, residual, out_dtype};
+  if (x_format == Format::Fp8Block2d && x.shape().size() != 2)
+    throw std::invalid_argument("x must have two dimensions");
   const QuantizedMatrix input =
       quantized_matrix(call, x, x_scale, x_tensor_scale, x_format, logical_cols(x, x_format, x_padding), "x");
   return layer.apply(call, x, [&](const auto&... rest) { scaled_gemm(call.context(), input, rest...); });
 }
 
 const bool registered[] = {implement<scaled_mm>("scaled_mm"), implement<linear>("linear"),
-                           implement<quantized_linear>("quantized_linear")};
+                           implement<fp8_linear>("fp8_linear"), implement<quantized_linear>("quantized_linear")};
 
 }  // namespace
 }  // namespace hilt::binding

@@ -73,3 +73,23 @@ def test_a_missing_gradient_is_refused_not_dropped(device, call, message):
         (out.sum() + x.sum()).backward()
     with torch.no_grad():
         assert not call(x, weight).requires_grad
+
+
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        lambda f, x: torch.func.jvp(f, (x,), (x,)),
+        lambda f, x: torch.func.jacfwd(f)(x),
+        lambda f, x: torch.func.grad(lambda x: f(x).sum())(x),
+        lambda f, x: torch.func.vmap(f)(x.requires_grad_()).sum().backward(),
+        lambda f, x: torch.export.export(f, (x.requires_grad_(),)).module()(x).sum().backward(),
+    ],
+)
+def test_gradients_that_hilt_lacks_are_refused_under_every_transform(device, differentiate):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return hilt.linear(x, weight)
+
+    weight = hilt.quantize(torch.randn(8, 16, device=device), "fp8_row")
+    with pytest.raises(RuntimeError, match=r"has no (forward-mode )?gradient"):
+        differentiate(Layer(), torch.randn(4, 16, device=device))

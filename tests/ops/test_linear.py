@@ -202,3 +202,9 @@ def test_scaled_mm_takes_every_format(device, route):
         assert_same(
             hilt.scaled_mm(x.data, weight.data.t(), *scales, bias, scale_layout=layout, **tensor_scales), expected
         )
+
+
+@pytest.mark.parametrize("format", ["fp8_tensor", "fp8_block2d", "nvfp4"])
+def test_fp32_input_meets_the_weight_a_panel_at_a_time(device, format, monkeypatch):
+    monkeypatch.setattr(hilt.ops.linear, "PANEL_BYTES", 1)
+    assert_exact_linear(integers(3, 2, 131, device=device), exact_quantized(format, 300, 131, device))

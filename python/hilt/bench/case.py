@@ -1,5 +1,6 @@
 """One comparison: check every rival's result, then time them together."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -54,7 +55,11 @@ def measure(case: Case) -> Result:
         if name in case.rivals and not case.is_right(result):
             left_out[name] = "its result is wrong"
     others = {name: calls for name, calls in others.items() if name not in left_out}
+    start = time.perf_counter()
     us = case.timer({"hilt": case.rivals["hilt"], **others})
+    time.sleep(
+        min(time.perf_counter() - start, 1)
+    )  # Lets the GPU's clock recover, so that the next case starts afresh.
     speedups = {name: us[name] / us["hilt"] for name in others}
     if peers := [speedups[name] for name in others if name in case.rivals]:
         speedups["best peer"] = min(peers)

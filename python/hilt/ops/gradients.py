@@ -1,18 +1,34 @@
 """For inputs that have no gradient: the forward pass works, and a backward pass that reaches them says so."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn
+
+from torch.autograd import forward_ad
 
 import torch
 from torch import Tensor
 
 
 def wanted(*inputs: object) -> bool:
+    """Whether a backward pass may reach an input. Raises for what only forward mode or a torch.func transform sees."""
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        _refuse_transforms(inputs)
     if torch.is_grad_enabled():
         for value in inputs:
             if value is not None and getattr(value, "requires_grad", False):
                 return True
     return False
+
+
+def _refuse_transforms(inputs: tuple[object, ...]) -> None:
+    for value in inputs:
+        while isinstance(value, Tensor):
+            wrapped = torch._C._functorch.is_functorch_wrapped_tensor(value)
+            batched = torch._C._functorch.is_batchedtensor(value)
+            if not batched and forward_ad.unpack_dual(value).tangent is not None:
+                raise RuntimeError("hilt has no forward-mode gradients")
+            if torch.is_grad_enabled() and value.requires_grad and torch._C._are_functorch_transforms_active():
+                raise RuntimeError("hilt has no gradients under torch.func's transforms; use backward() outside them")
+            value = torch._C._functorch.get_unwrapped(value) if wrapped else None
 
 
 def _refuse(message: str, grad: Tensor, shape: list[int], dtype: torch.dtype) -> NoReturn:
@@ -28,18 +44,21 @@ torch.library.register_fake(
 )
 
 
-class _Refusal(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, result: Tensor, source: Tensor, message: str) -> Tensor:
-        ctx.message, ctx.shape, ctx.dtype = message, source.shape, source.dtype
-        return result.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        return grad, torch.ops.hilt.refuse_gradient(ctx.message, grad, ctx.shape, ctx.dtype), None
+# Also an op, so that the refusal survives torch.export.
+_library.define("without_gradient(Tensor result, Tensor source, str message) -> Tensor")
+_library.impl("without_gradient", lambda result, source, message: result.clone(), "CompositeExplicitAutograd")
 
 
-_refusal: Callable[..., Tensor] = _Refusal.apply
+def _remember(ctx: Any, inputs: tuple[Tensor, Tensor, str], output: Tensor) -> None:
+    _, source, ctx.message = inputs
+    ctx.shape, ctx.dtype = source.shape, source.dtype
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    return grad, torch.ops.hilt.refuse_gradient(ctx.message, grad, ctx.shape, ctx.dtype), None
+
+
+torch.library.register_autograd("hilt::without_gradient", _backward, setup_context=_remember, lib=_library)
 
 
 def refuse(function: str, result: Tensor, **inputs: Tensor | None) -> Tensor:
@@ -47,7 +66,7 @@ def refuse(function: str, result: Tensor, **inputs: Tensor | None) -> Tensor:
     for name, source in inputs.items():
         if source is not None and wanted(source):
             message = f"hilt.{function} has no gradient for {name}. To treat it as a constant, detach it first."
-            result = _refusal(result, source, message)
+            result = torch.ops.hilt.without_gradient(result, source, message)
     return result
 
 

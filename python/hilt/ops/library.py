@@ -28,7 +28,8 @@ def define(
 
         return run
 
-    _library.impl(name, checked(cpu), "CPU")
+    # Like a CUDA kernel, the reference records nothing for autograd.
+    _library.impl(name, torch.no_grad()(checked(cpu)), "CPU")
     torch.library.register_fake(f"hilt::{name}", checked(fake), lib=_library)
     if cuda is not None:
         _library.impl(name, checked(cuda), "CUDA")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks as check
-from ..formats import FORMAT_IDS, FORMATS, QuantizedTensor
+from ..formats import DESCRIPTORS, FORMAT_IDS, FORMATS, QuantizedTensor
 from ..reference.gemm import finish
 from . import gradients
 from .library import explain
@@ -17,6 +17,8 @@ from .linear_ops import (
     check_layer,
     check_linear,
     check_quantized_linear,
+    fp8_linear_op,
+    in_full,
     joined,
     linear_op,
     parts_of,
@@ -29,6 +31,8 @@ INPUT_FORMAT_IDS = {name: FORMAT_IDS[name] if name else UNQUANTIZED for name in 
 ACTIVATION_IDS = {name: index for index, name in enumerate(ACTIVATION_NAMES)}
 # What "auto" quantizes the input to. It leaves the input of the other weight formats alone.
 AUTOMATIC = {"fp8_tensor": "fp8_row", "fp8_row": "fp8_row", "fp8_block": "fp8_block", "fp8_block2d": "fp8_block"}
+ROW_SCALED = ("fp8_row", "fp8_tensor")
+PANEL_BYTES = 28 << 20
 
 
 def linear(
@@ -46,7 +50,8 @@ def linear(
     Float x is first quantized to `input_format`. "auto" means by row or by block for the fp8_* weight formats, and not
     at all for the others; None is always weight-only. `activation` is "relu", "gelu", "silu" or "swiglu", which takes
     gate rows, then up rows, and returns N / 2 columns. The output has x's dtype by default, or bf16 if x is already
-    quantized. Float x, bias and residual have gradients; the weight is frozen.
+    quantized. Float x, bias and residual have gradients; the weight is frozen. fp32 x that is not quantized is
+    multiplied by PyTorch, which is slow: give weight-only layers bf16 or fp16.
     """
     if not isinstance(weight, QuantizedTensor):
         check.instance("weight", weight, QuantizedTensor, "a hilt.QuantizedTensor, as hilt.quantize returns")
@@ -67,10 +72,17 @@ def linear(
     if input_format is None and lower is not None and x.dtype in check.FLOATS:
         x = x.to(lower)
     out_dtype = out_dtype or lower or x.dtype
-    training = torch.is_grad_enabled() and gradients.wanted(x, bias, residual, *_sources(weight))
-    if training or (input_format is None and x.dtype == torch.float32):
+    if gradients.wanted(x, bias, residual, weight.data, weight.raw_scale, weight.tensor_scale, weight.history):
         return _unfused(x, input_format, weight, bias, activation, residual, out_dtype)
-    return _fused(x, input_format, weight, bias, activation, residual, out_dtype)
+    if input_format == "fp8_row" and activation is None and residual is None and weight.format in ROW_SCALED:
+        args = (x, weight.data, weight.raw_scale, FORMAT_IDS[weight.format], bias, out_dtype)
+        try:
+            result: Tensor = fp8_linear_op(*args)
+        except Exception as error:
+            explain(error, check_linear, *in_full(*args))
+        return result
+    route = _unfused if input_format is None and x.dtype == torch.float32 else _fused
+    return route(x, input_format, weight, bias, activation, residual, out_dtype)
 
 
 def _autocast_dtype(x: Tensor) -> torch.dtype | None:
@@ -94,11 +106,7 @@ def _fused(
     residual: Tensor | None,
     out_dtype: torch.dtype,
 ) -> Tensor:
-    # Each tuple, call and lookup here is paid for by every small product, whose time is mostly the host's.
-    layer = (
-        weight.data, weight.raw_scale, FORMAT_IDS[weight.format], weight.tensor_scale, weight.padding,
-        bias, ACTIVATION_IDS[activation], residual, out_dtype,
-    )  # fmt: skip
+    layer = (*parts_of(weight), bias, ACTIVATION_IDS[activation], residual, out_dtype)
     result: Tensor
     try:
         if isinstance(x, QuantizedTensor):
@@ -141,6 +149,19 @@ class _Product(torch.autograd.Function):
 _product: Callable[..., Tensor] = _Product.apply
 
 
+def _multiply_in_fp32(x: Tensor, weight: QuantizedTensor) -> Tensor:
+    """No tensor core takes fp32 exactly, so PyTorch multiplies it by one dequantized panel of the weight at a time."""
+    n, k = weight.shape
+    rows = max(PANEL_BYTES // (4 * max(k, 1)) // 128, 1) * 128
+    block_rows = DESCRIPTORS[weight.format].block_rows
+    out = x.new_empty(*x.shape[:-1], n)
+    for first in range(0, n, rows):
+        data, scale, *rest = parts_of(weight)
+        scale = scale[first // block_rows : (first + rows) // block_rows] if block_rows else scale
+        out[..., first : first + rows] = x @ dequantize(joined(data[first : first + rows], scale, *rest)).t()  # type: ignore[arg-type]
+    return out
+
+
 def _unfused(
     x: Tensor | QuantizedTensor,
     input_format: str | None,
@@ -156,14 +177,15 @@ def _unfused(
     product_dtype = out_dtype if activation is None and residual is None else torch.float32
 
     def compute(values: Tensor, bias: Tensor | None, weight: QuantizedTensor) -> Tensor:
-        if (
-            frozen is None and input_format is None and values.dtype == torch.float32
-        ):  # No tensor core takes it exactly.
-            return finish(values @ dequantize(weight).t(), bias, None, None, product_dtype)
+        if frozen is None and input_format is None and values.dtype == torch.float32:
+            return finish(_multiply_in_fp32(values, weight), bias, None, None, product_dtype)
         return _fused(values if frozen is None else frozen, input_format, weight, bias, None, None, product_dtype)
 
     product = _product(x if frozen is None else None, bias, out_dtype, compute, *parts_of(weight.detach()))
     out = finish(product, None, activation, residual, out_dtype)
+    # An exported graph keeps only _Product's forward pass. Some versions of Dynamo always claim to be exporting.
+    if frozen is None and not torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting():
+        out = gradients.refuse("linear, once exported,", out, x=x, bias=bias)  # type: ignore[arg-type]
     for source in _sources(weight):
         out = gradients.refuse("linear", out, weight=source)
     for source in _sources(x) if isinstance(x, QuantizedTensor) else ():

@@ -1,4 +1,4 @@
-"""The two ops behind hilt.linear: one for float input, and one for input that is already quantized.
+"""The ops behind hilt.linear, for float input and for input that is already quantized.
 
 A QuantizedTensor crosses as five arguments: data, scale, format, tensor scale and padding.
 """
@@ -106,4 +106,18 @@ quantized_linear_op = define(
     check=check_quantized_linear,
     cpu=lambda *args: reference.linear(joined(*args[:5]), None, *_layer(args)),
     fake=_empty_output,
+)
+
+
+def in_full(x: Tensor, weight: Tensor, scale: Tensor, format_id: int, bias: Tensor | None, dtype: torch.dtype) -> Any:
+    """From fp8_linear's arguments to linear's."""
+    return x, FORMAT_IDS["fp8_row"], weight, scale, format_id, None, 0, bias, 0, None, dtype
+
+
+# The commonest case of linear. Each argument costs host time, which is most of a small product's.
+fp8_linear_op = define(
+    "fp8_linear(Tensor x, Tensor weight, Tensor scale, int format, Tensor? bias, ScalarType out_dtype) -> Tensor",
+    check=lambda *args: check_linear(*in_full(*args)),
+    cpu=lambda *args: linear_op(*in_full(*args)),
+    fake=lambda *args: _empty_output(*in_full(*args)),
 )

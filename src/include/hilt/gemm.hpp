@@ -11,7 +11,7 @@ namespace hilt {
 // Swiglu takes gate columns, then as many up columns, and so halves the output's width.
 enum class Activation : int32_t { None, Relu, Gelu, Silu, Swiglu };
 
-// out = activation(product + bias) + residual.
+// out = activation(product + bias) + residual. The residual must not overlap out.
 struct Finish {
   std::optional<Vector> bias = {};
   Activation activation = Activation::None;

@@ -239,7 +239,7 @@ struct PersistentGemm {
     const int a_rows = options.cluster_n > 1 ? kTileM : rows_loaded(args.m, kTileM);
     const int b_rows = options.cluster_m > 1 ? cols : rows_loaded(args.n, cols);
     const BlockScales& scales = args.a.scales;
-    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 &&
+    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 && scales.block_stride != 0 &&
         rows_aligned(scales.data, scales.block_stride, 16)) {
       params.token_scale_bytes = rows_loaded(round_up(args.m, 4), kTileM) * sizeof(float);
     }

@@ -82,7 +82,7 @@ Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int
   const int steps = ceil_div(problem.k, kernel.depth);
   Estimate best{{}, INFINITY};
   for (int split : {1, 2, 3, 4, 6, 8}) {
-    if (split > 1 && (kernel.loops() || split > steps)) break;
+    if (split > 1 && (kernel.loops() || split > steps || tiles > multiprocessors)) break;
     // Clusters of more than two blocks cannot reach every multiprocessor.
     const int64_t waves = ceil_div(tiles * split, split > 2 ? multiprocessors * 7 / 8 : multiprocessors);
     const bool alone = kernel.loops() ? kernel.tile_n == 64 : waves == 1;  // Few other warps hide its waits.

@@ -197,9 +197,35 @@ def test_gradients_that_nobody_asked_for_are_not_computed(frozen, absent):
 
 def test_a_second_derivative_is_refused(device):
     x = sparse_input(4, device)
-    loss = spconv.SubMConv3d(4, 4, 3).to(device)(x).features.square().sum()
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        torch.autograd.grad(loss, x.features, create_graph=True)[0].sum().backward()
+    loss = spconv.SubMConv3d(4, 4, 3).to(device)(x).features.sum()
+    with pytest.raises(RuntimeError, match="second derivatives"):
+        torch.autograd.grad(loss, x.features, create_graph=True)
+
+
+@pytest.mark.parametrize("changed", ["input", "output"])
+def test_a_stale_map_is_refused_in_inference_mode(device, changed):
+    layer = spconv.SubMConv3d(4, 4, 3, indice_key="a").to(device)
+    with torch.inference_mode():
+        x = sparse_input(4, device)
+        y = layer(x)
+        y.indices = x.indices if changed == "input" else y.indices
+        layer(y)
+        y.indices.copy_(y.indices.flip(0))
+        with pytest.raises(ValueError, match="indice_key"):
+            layer(y)
+
+
+@torch.no_grad()
+def test_a_deep_copy_keeps_its_maps(device):
+    layer = spconv.SubMConv3d(4, 4, 3, indice_key="a").to(device)
+    y = layer(sparse_input(4, device))
+    assert torch.equal(layer(copy.deepcopy(y)).features, layer(y).features)
+
+
+def test_a_checkpoint_may_lack_the_voxel_count():
+    saved, layer = spconv.SparseConv3d(4, 4, 3), spconv.SparseConv3d(4, 4, 3, record_voxel_count=True)
+    layer.load_state_dict(saved.state_dict())
+    assert torch.equal(layer.weight, saved.weight)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

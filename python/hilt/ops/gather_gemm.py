@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch.autograd.function import once_differentiable
-
 import torch
 from torch import Tensor
 
@@ -121,7 +119,7 @@ class _GatherGemmScatter(torch.autograd.Function):
         return result
 
     @staticmethod
-    @once_differentiable
+    @gradients.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         a, b, a_index, b_index, out_index = ctx.saved_tensors
         alpha, beta, transpose_a, transpose_b, _, tf32 = ctx.options
@@ -173,7 +171,7 @@ def gather_gemm_scatter(
     On a GPU, an index out of range makes the affected outputs NaN, and `hilt.check()` raises.
     """
     options = (alpha, beta, transpose_a, transpose_b, unique_out, isinstance(a, Tensor) and allows_tf32(a))
-    if gradients.wanted(a, b, out):
+    if gradients.wanted(a, b, out, alpha, beta):
         _check(a, b, out, a_index, b_index, out_index, *options)
         return out.copy_(_differentiable(a, b, out, a_index, b_index, out_index, options))
     _run(a, b, out, a_index, b_index, out_index, *options)

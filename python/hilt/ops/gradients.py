@@ -1,5 +1,7 @@
 """For inputs that have no gradient: the forward pass works, and a backward pass that reaches them says so."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from torch.autograd import forward_ad
@@ -29,6 +31,18 @@ def _refuse_transforms(inputs: tuple[object, ...]) -> None:
             if torch.is_grad_enabled() and value.requires_grad and torch._C._are_functorch_transforms_active():
                 raise RuntimeError("hilt has no gradients under torch.func's transforms; use backward() outside them")
             value = torch._C._functorch.get_unwrapped(value) if wrapped else None
+
+
+def once_differentiable(backward: Callable[[Any, Tensor], Any]) -> Callable[[Any, Tensor], Any]:
+    """Refuses create_graph. PyTorch's decorator of this name lets a gradient penalty drop out without an error."""
+
+    @functools.wraps(backward)
+    def checked(ctx: Any, grad: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("hilt has no second derivatives; use create_graph=False")
+        return backward(ctx, grad)
+
+    return checked
 
 
 def _refuse(message: str, grad: Tensor, shape: list[int], dtype: torch.dtype) -> NoReturn:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from torch.autograd.function import once_differentiable
-
 import torch
 from torch import Tensor
 
@@ -108,7 +106,7 @@ class _Convolution(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @gradients.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, *norm = ctx.saved_tensors
         grad_features = grad_weight = grad_bias = grad_gain = grad_offset = None
@@ -140,7 +138,7 @@ class _Pooling(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
+    @gradients.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         table = ctx.back.table
         grad = ops.pool_gradient_op(grad, ctx.saved_tensors[0], table.order, table.entries, table.taps, ctx.average)

@@ -53,6 +53,11 @@ class WindowLayer(SparseModule):
         if record_voxel_count:
             self.register_buffer(VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any, **options: Any) -> None:
+        if self.record_voxel_count:  # As in spconv, a checkpoint may lack the count.
+            state_dict.setdefault(prefix + VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
+        super()._load_from_state_dict(state_dict, prefix, *rest, **options)
+
     def features_of(self, x: SparseConvTensor) -> Tensor:
         check.instance("input", x, SparseConvTensor, "a SparseConvTensor")
         if len(x.spatial_shape) != self.ndim:

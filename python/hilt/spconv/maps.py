@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,10 +29,21 @@ class Voxels:
     """A tensor's indices as they were when a map was built on them, and what is known about them."""
 
     def __init__(self, indices: Tensor, shape: Sizes, batch_size: int, *, checked: bool = False) -> None:
+        self.source = indices
+        if indices.is_inference():  # It would not show that it has been changed, and a copy does.
+            with torch.inference_mode(False):
+                indices = indices.clone()
         self.indices, self.shape, self.batch_size = indices, shape, batch_size
         self.version = _version_of(indices)
         self.checked = checked  # They are known to be inside the grid, and `representatives` is settled.
         self.representatives: Tensor | None = None  # Only if cells repeat: the lowest row with each voxel's cell.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "version": self.is_unchanged()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Copied indices count their versions afresh."""
+        self.__dict__.update(state, version=_version_of(state["indices"]) if state["version"] else -1)
 
     def is_unchanged(self) -> bool:
         return torch.compiler.is_compiling() or self.version == _version_of(self.indices)
@@ -47,7 +58,8 @@ class Voxels:
         ):
             return False
         self.require_unchanged()
-        return shape == self.shape and (indices is self.indices or torch.equal(indices, self.indices))
+        same = indices is self.indices or (indices is self.source and not may_wait(indices))
+        return shape == self.shape and (same or torch.equal(indices, self.indices))
 
     def find_representatives(self) -> tuple[Tensor, Tensor]:
         ones = (1,) * len(self.shape)

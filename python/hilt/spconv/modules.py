@@ -88,7 +88,8 @@ def _fusable_tail(conv: Any, following: list[Any]) -> Tail | None:
     parts = (mean, norm.running_var, norm.weight, norm.bias, norm.eps, relu)
     if not norm.training:
         return None if torch.is_grad_enabled() else Tail(*parts)
-    usual = norm.track_running_stats and norm.momentum is not None and parts[2] is not None and parts[3] is not None
+    needed = (norm.momentum, norm.num_batches_tracked, norm.weight, norm.bias)
+    usual = norm.track_running_stats and all(part is not None for part in needed)
     fits = norm.num_features % 8 == 0 and norm.num_features <= 2048 and conv.weight.dtype != torch.float64
     return Tail(*parts, norm.momentum, norm.num_batches_tracked) if usual and fits else None
 

@@ -191,3 +191,10 @@ def test_each_tensor_must_be_on_the_same_gpu():
     with pytest.raises(ValueError, match="b is on cpu, but must be on cuda"):
         hilt.gather_gemm_scatter(a, b.cpu(), out, **options)
     assert_exact([a, b, out], options)
+
+
+@pytest.mark.parametrize("name", ["alpha", "beta"])
+def test_a_learnable_factor_is_refused(device, name):
+    a, b, out = torch.ones(3, 8, 8, device=device)
+    with pytest.raises(TypeError, match=name):
+        hilt.gather_gemm_scatter(a, b, out, **{name: torch.nn.Parameter(torch.tensor(2.0))})

@@ -171,7 +171,8 @@ def gather_gemm_scatter(
     On a GPU, an index out of range makes the affected outputs NaN, and `hilt.check()` raises.
     """
     options = (alpha, beta, transpose_a, transpose_b, unique_out, isinstance(a, Tensor) and allows_tf32(a))
-    if gradients.wanted(a, b, out, alpha, beta):
+    # The dispatcher would turn a tensor alpha or beta into a number and lose its gradient. The check refuses one.
+    if gradients.wanted(a, b, out) or isinstance(alpha, Tensor) or isinstance(beta, Tensor):
         _check(a, b, out, a_index, b_index, out_index, *options)
         return out.copy_(_differentiable(a, b, out, a_index, b_index, out_index, options))
     _run(a, b, out, a_index, b_index, out_index, *options)

@@ -117,9 +117,9 @@ Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, i
   const int rows = kernel.tile_m + kernel.tile_n;
   // In a long run power sets the clock, which favours tiles that move few bytes for their area.
   const double power = waves > 2 ? 3e-4 * rows - 3.5e-6 * area : 0;
-  // Narrow tiles saturate L2 once their waves fall out of step, and have the least time to hide block scales in.
-  const bool strained = area <= 128 * 96 && (waves > 1 || kernel.blocks != Blocks::None);
-  const double step = slower(rate * area, (strained ? 1.55e-3 : 1.19e-3) * rows) + power;
+  const bool saturates_l2 = area <= 128 * 96 && waves > 1;  // Narrow tiles do, once their waves fall out of step.
+  const double per_row = kernel.blocks != Blocks::None ? 1.3e-3 : saturates_l2 ? 1.55e-3 : 1.19e-3;
+  const double step = slower(rate * area, per_row * rows) + power;
   const double ending = (area > 128 * 208 ? 6.5e-5 : 5.5e-5) * area;  // The largest tiles stage their output in halves.
   const double time = 2.25 + slower(memory_time(problem), waves * (steps * step + ending));
   return {options, problem.m <= 64 ? 2 * time : time};  // Few tokens gain from a Split kernel's early start.

@@ -78,26 +78,28 @@ class Mainloop {
     return step;
   }
 
+  // Waiting again costs nothing, and keeps ptxas from stalling on the scales between a product's instructions.
+  __device__ __forceinline__ void hold_back_scales() const {
+    if constexpr (Scales != Blocks::None) ring_.wait_until_full();
+  }
+
   // Everything that the next product needs is prepared while this one runs, so that only the additions separate them.
+  // Scales are the exception: only a branch on the answer of test_wait keeps their loads from overtaking it.
   template <class Release>
   __device__ __forceinline__ void in_turn(Sums& sums, int steps, Release release) {
     bool arrived = false;
-    Step next{ring_.index};
 #pragma unroll 1
     for (int left = steps; left > 0; --left) {
-      if (!arrived) {
-        ring_.wait_until_full();
-        next = begin();
-      }
-      const Step step = next;
+      if (!arrived) ring_.wait_until_full();
+      const Step step = begin();
 #pragma unroll
       for (int part = 0; part < Parts; ++part) {
         Partial partial;
         issue(partial, part, false);
+        if (part == 0) hold_back_scales();
         if (part == Parts - 1) {
           advance();
           arrived = ring_.full[ring_.index].test_wait(ring_.phase);
-          next = begin();  // Read again above, if the stage had not arrived.
         }
         promote<0>(sums[part], partial, step, part, release);
       }
@@ -114,6 +116,7 @@ class Mainloop {
       ring_.wait_until_full();
       const Step step = begin();
       issue(partial, 0, false);
+      hold_back_scales();
       advance();
       return step;
     };

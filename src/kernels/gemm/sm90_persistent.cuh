@@ -21,7 +21,6 @@ struct PersistentGemm {
   static constexpr int kMaxThreads = 128 * (Warpgroups + 1), kStagers = 96;
   static constexpr int kTileABytes = kTileM * kLineBytes, kStageBytes = (kTileM + kTileN) * kLineBytes;
   static constexpr bool kScaled = Config::kBlocks != Blocks::None, kTileScales = Config::kBlocks == Blocks::Fp32Tile;
-  static constexpr bool kScalesByTma = kTileScales && kTileM > 128;  // Shorter steps leave no time for a third copy.
   static constexpr bool kRoomToOverlap =
       Warpgroups <= 2 && kParts == 1 && kTileN <= (Config::kBlocks == Blocks::Fp32 ? 64 : 128);
   static constexpr Promotion kPromotion = Config::kFastAccum || Config::kA == DType::I8 ? Promotion::AtEnd
@@ -93,7 +92,7 @@ struct PersistentGemm {
       for (int k = 0; k < args.k; k += kLineBytes, ring.advance()) {
         uint64_t* arrived = ring.acquire(params.stage_bytes);
         uint8_t *a = shared.stages + ring.index * kStageBytes, *b = a + kTileABytes;
-        if (kScalesByTma && params.token_scale_bytes) {
+        if (kTileScales && params.token_scale_bytes) {
           cute::SM90_BULK_COPY_G2S::copy(tile.token_scales(0) + k / kLineBytes * args.a.scales.block_stride, arrived,
                                          shared.scales[ring.index], params.token_scale_bytes);
         }
@@ -240,7 +239,7 @@ struct PersistentGemm {
     const int a_rows = options.cluster_n > 1 ? kTileM : rows_loaded(args.m, kTileM);
     const int b_rows = options.cluster_m > 1 ? cols : rows_loaded(args.n, cols);
     const BlockScales& scales = args.a.scales;
-    if (kScalesByTma && scales.row_stride == sizeof(float) && scales.row_shift == 0 && scales.block_stride != 0 &&
+    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 && scales.block_stride != 0 &&
         rows_aligned(scales.data, scales.block_stride, 16)) {
       params.token_scale_bytes = rows_loaded(round_up(args.m, 4), kTileM) * sizeof(float);
     }

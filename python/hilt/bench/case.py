@@ -57,9 +57,8 @@ def measure(case: Case) -> Result:
     others = {name: calls for name, calls in others.items() if name not in left_out}
     start = time.perf_counter()
     us = case.timer({"hilt": case.rivals["hilt"], **others})
-    time.sleep(
-        min(time.perf_counter() - start, 1)
-    )  # Lets the GPU's clock recover, so that the next case starts afresh.
+    # Lets the GPU's clock recover, so that the next case starts afresh.
+    time.sleep(min(time.perf_counter() - start, 1))
     speedups = {name: us[name] / us["hilt"] for name in others}
     if peers := [speedups[name] for name in others if name in case.rivals]:
         speedups["best peer"] = min(peers)

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterator
 
-from . import dense, formats, gemm, mlp, quantize, small_ops, sparse, sparse_networks, training
+from . import dense, formats, gemm, mlp, quantize, small_ops, sparse, sparse_networks, training, wide
 from .case import Case
 
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Case]]] = {
@@ -22,4 +22,5 @@ SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Case]]] = {
     "gather_gemm_scatter": sparse.gather_gemm_cases,
     "spconv": sparse.spconv_cases,
     "sparse_networks": sparse_networks.cases,
+    **wide.SUITES,
 }

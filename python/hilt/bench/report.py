@@ -1,4 +1,4 @@
-"""Benchmark results as a table, Markdown or JSON."""
+"""Benchmark results as a table, Markdown, a summary or JSON."""
 
 import json
 import statistics
@@ -9,6 +9,9 @@ from functools import partial
 from .case import Result
 
 Grid = list[list[str]]
+
+LOSS = 0.9
+MEANS = "The speedup is over the best peer, and means are geometric."
 
 
 def by_op(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -47,17 +50,35 @@ def markdown_lines(rows: Grid) -> Iterator[str]:
         yield f"| {' | '.join(row)} |"
 
 
+def heading(setting: Mapping[str, str]) -> str:
+    return f"{setting['gpu']}, PyTorch {setting['torch']}, hilt {setting['hilt']}."
+
+
 def as_text(draw: Callable[[Grid], Iterator[str]], setting: Mapping[str, str], results: Sequence[Result]) -> str:
-    lines = [
-        f"{setting['gpu']}, PyTorch {setting['torch']}, hilt {setting['hilt']}.",
-        "Microseconds for each call. The speedup is over the best peer, and means are geometric.",
-    ]
+    lines = [heading(setting), f"Microseconds for each call. {MEANS}"]
     for op, members in by_op(results).items():
         lines += ["", op, "", *draw(grid(members))]
         reasons = {name: reason for each in members for name, reason in each.left_out.items()}
         for name, reason in reasons.items():
             lines += ["", f"{name} is left out of some cases: `{reason.replace('`', chr(39))}`"]
     return "\n".join(lines)
+
+
+def as_summary(setting: Mapping[str, str], results: Sequence[Result]) -> str:
+    """A line for each op, then the cases that lose, worst first."""
+    compared = [each for each in results if "best peer" in each.speedups]
+    rows = [["op", "cases", "mean", "worst", f"under {LOSS}x"]]
+    for op, members in by_op(compared).items():
+        ratios = [each.speedups["best peer"] for each in members]
+        mean, lost = statistics.geometric_mean(ratios), sum(ratio < LOSS for ratio in ratios)
+        rows.append([op, str(len(ratios)), f"{mean:.2f}x", f"{min(ratios):.2f}x", str(lost)])
+    losses = [
+        f"{each.speedups['best peer']:.2f}x  {each.op}: {each.shape}, {each.us['hilt']:.1f} us in {each.kernel}"
+        for each in sorted(compared, key=lambda each: each.speedups["best peer"])
+        if each.speedups["best peer"] < LOSS
+    ]
+    alone = [f"{count} more had no peer."] if (count := len(results) - len(compared)) else []
+    return "\n".join([heading(setting), MEANS, "", *plain_lines(rows), *alone, "", *losses])
 
 
 def as_json(setting: Mapping[str, str], results: Sequence[Result]) -> str:
@@ -68,5 +89,6 @@ def as_json(setting: Mapping[str, str], results: Sequence[Result]) -> str:
 FORMATS: dict[str, Callable[[Mapping[str, str], Sequence[Result]], str]] = {
     "table": partial(as_text, plain_lines),
     "markdown": partial(as_text, markdown_lines),
+    "summary": as_summary,
     "json": as_json,
 }

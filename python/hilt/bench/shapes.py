@@ -51,3 +51,5 @@ def weights(text: str) -> list[tuple[int, int]]:
 def add_shape_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--m", type=sizes, help="row counts, such as 1,16,8192")
     parser.add_argument("--weights", type=weights, help=f"NxK shapes or {', '.join(WEIGHT_SETS)}, with commas between")
+    parser.add_argument("--count", type=size, default=200, help="how many shapes a wide suite draws")
+    parser.add_argument("--seed", type=int, default=0, help="what a wide suite draws its shapes from")

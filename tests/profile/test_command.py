@@ -165,3 +165,21 @@ def test_an_empty_pattern_matches_nothing(capsys):
 def test_inputs_that_overflow_are_not_blamed_on_the_kernels(capsys):
     assert main(["profile", "--A=f16", "--m=64", "--n=256", "--k=512", "--dist=sequential"]) == 2
     assert "overflows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("tag", "cell"),
+    [(text, f"'{text}") for text in ("=A1", "+A1", "-A1", "@SUM(A1)")]
+    + [(text, text) for text in ("-1.5", 'a;"b"', "]]><x/>&amp;", "naïve 漢")],
+)
+def test_tags_stay_text(told, tmp_path, tag, cell):
+    main(["profile", *FP8, f"--tags={tag}:{tag}", f"--output={tmp_path}/r.csv", f"--junit-output={tmp_path}/r.xml"])
+    assert rows_of(tmp_path / "r.csv")[0][cell] == cell
+    assert ElementTree.parse(tmp_path / "r.xml").find(".//property").attrib == {"name": tag, "value": tag}
+
+
+@pytest.mark.parametrize("tag", ["a\nb", "a\x1bb", "a\udcffb"])
+def test_a_tag_that_xml_cannot_hold_is_refused(tag, capsys):
+    with pytest.raises(SystemExit):
+        main(["profile", f"--tags=note:{tag}"])
+    assert "may hold only printable" in capsys.readouterr().err

@@ -2,10 +2,10 @@
 
 import pytest
 from hilt.profile.candidates import Catalogue
+from hilt.profile.fields import PARSERS, expand
 from hilt.profile.prepare import prepared, willing_peer
 from hilt.profile.trial import Inputs
 from hilt.profile.verdict import dispatched
-from hilt.profile.workload import PARSERS, expand
 
 import torch
 

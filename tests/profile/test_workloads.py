@@ -5,9 +5,9 @@ import argparse
 import pytest
 from hilt.bench.shapes import sizes
 from hilt.profile.distributions import parse_distribution
+from hilt.profile.fields import PARSERS, expand
 from hilt.profile.operands import PAIRS
 from hilt.profile.problems import expected_problems, workload_of
-from hilt.profile.workload import PARSERS, expand
 from hilt.profile.workload_file import read_workloads
 
 import torch

@@ -8,99 +8,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from ..bench.clouds import add_cloud_arguments
-from ..bench.shapes import size, sizes
 from ..kernels import Kernel, Plan, fields_of
 from ..profile import table
-from ..profile.arguments import add_size_arguments, add_workload_arguments, spellings, workloads_of
+from ..profile.arguments import workloads_of
 from ..profile.candidates import Catalogue, distinct
-from ..profile.csv_report import CsvReport, parse_tags
-from ..profile.distributions import parse_distribution
+from ..profile.csv_report import CsvReport
+from ..profile.fields import require_count
+from ..profile.flags import OPTIONS, TRAITS, add_arguments
 from ..profile.gpu import select_gpu
 from ..profile.junit import junit_path, write_junit
 from ..profile.measure import Effort, Measurement, profile
 from ..profile.operands import SPARSE
-from ..profile.plot import plot_path, write_plot
+from ..profile.plot import write_plot
 from ..profile.progress import say, with_progress
 from ..profile.trial import Inputs
 from ..profile.verdict import GpuLost, Verdict
-from ..profile.workload import Workload, listed, parse_number, parse_positive, parse_switch, require_count
+from ..profile.workload import Workload
 
-# Flags, and the trait that each filters or the option that each sets.
-TRAITS = {"cta_m": "tile_m", "cta_n": "tile_n", "cta_k": "tile_k", "swap_operands": "swaps_operands"}
-OPTIONS = {
-    "split_k_slices": "split",
-    "swizzle_size": "group",
-    "cluster_m": "cluster_m",
-    "cluster_n": "cluster_n",
-    "stages": "stages",
-}
-
-
-def count(text: str) -> int:
-    return 0 if text.strip() == "0" else size(text)
-
-
-def epsilon(text: str) -> float:
-    return 0 if parse_number(text) == 0 else parse_positive(text)
-
-
-def seed(text: str) -> int:
-    return int(text) % 2**64
-
-
-def accumulator(text: str) -> str:
-    if text.strip().lower() not in ("f32", "s32", "*"):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither f32 nor s32, in which hilt sums floats and integers")
-    return text
-
-
-def path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    switch: dict[str, Any] = {"type": parse_switch, "nargs": "?", "const": True, "metavar": "BOOL"}
-    parser.add_argument("--mode", choices=("profile", "enumerate", "dry_run"), default="profile")
-    add_size_arguments(parser)
-    add_workload_arguments(parser.add_argument_group("workloads"))
-    add_cloud_arguments(parser, channels=False)
-
-    group = parser.add_argument_group("sweeps")
-    for name in ("cta_m", "cta_n", "cta_k"):
-        group.add_argument(*spellings(name), type=sizes, help="keep the kernels with such a tile")
-    group.add_argument(*spellings("swap_operands"), type=listed(parse_switch), help="keep those that do, or do not")
-    for name, option in OPTIONS.items():
-        group.add_argument(*spellings(name), type=sizes, help=f"values of the option {option}")
-    group.add_argument(
-        "--accum", "--accumulator-type", type=listed(accumulator), help="always f32, or s32 for integers"
-    )
-    group.add_argument("--sweep", help="vary each option of each kernel in turn", default=False, **switch)
-
-    group = parser.add_argument_group("measurement")
-    group.add_argument(
-        "--dist", type=parse_distribution, help="such as uniform,min:0,max:3,scale:0 or gaussian,stddev:2"
-    )
-    group.add_argument("--seed", type=seed, default=0)
-    group.add_argument(*spellings("warmup-iterations"), type=count, default=Effort.warmup)
-    group.add_argument(
-        *spellings("profiling-iterations"), type=count, default=Effort.iterations, help="0 only verifies"
-    )
-    group.add_argument(*spellings("workspace-count"), type=count, help="copies of B; by default, enough to miss L2")
-    group.add_argument(*spellings("verification-enabled"), default=True, **switch)
-    group.add_argument("--epsilon", type=epsilon, help="the error allowed, relative to a row's typical value")
-
-    group = parser.add_argument_group("reports")
-    group.add_argument("--output", type=path, help="NAME.csv, or NAME for one NAME.<operation>.csv each")
-    group.add_argument("--append", help="add to the CSV file", default=False, **switch)
-    group.add_argument("--tags", type=parse_tags, default={}, help="leading columns, such as gpu:h100,branch:main")
-    group.add_argument(*spellings("junit-output"), type=path, help="NAME.xml, or NAME for NAME.junit.xml")
-    group.add_argument("--plot", type=plot_path, nargs="?", const="hilt-profile.png", help="a .png, .svg or .pdf file")
-    group.add_argument("--verbose", help="print each workload's table", default=True, **switch)
+__all__ = ["add_arguments", "run"]
 
 
 def catalogue_of(args: argparse.Namespace) -> Catalogue:
@@ -194,12 +122,12 @@ def run(args: argparse.Namespace) -> int:
     if min(args.cluster_m or [1]) * min(args.cluster_n or [1]) > 2:
         raise argparse.ArgumentTypeError("a cluster, --cluster_m x --cluster_n, must be 1 x 1, 2 x 1 or 1 x 2")
     workloads = chosen_workloads(args)
+    require_count(len(workloads) * math.prod(len(getattr(args, flag) or [0]) for flag in OPTIONS))
     if args.mode == "profile":
         select_gpu("profile", args.device, args.target)
     catalogue = catalogue_of(args)
     if args.mode == "enumerate":
         return enumerate_kernels(workloads, catalogue, also_fast=not args.fast_accum)
-    require_count(len(workloads) * math.prod(len(getattr(args, flag) or [0]) for flag in OPTIONS))
     if args.mode == "dry_run":
         planned = ((each, plans_for(args, catalogue, catalogue.expected_problem(each))) for each in workloads)
         return table.list_candidates(planned)

@@ -3,8 +3,10 @@
 import argparse
 from pathlib import Path
 
+from .fields import PARSERS, Fields, expand
 from .operands import PAIRS
-from .workload import PARSERS, Fields, Workload, expand, listed
+from .values import listed
+from .workload import Workload
 
 HELP = {
     "operation": f"any of {', '.join(PAIRS)}; by default, what fits the types",

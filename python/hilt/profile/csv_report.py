@@ -61,8 +61,10 @@ def parse_tags(text: str) -> dict[str, str]:
     tags = {}
     for part in text.split(","):
         column, colon, value = (each.strip() for each in part.partition(":"))
-        if not (column and colon and (column + value).isprintable()):
+        if not (column and colon):
             raise ArgumentTypeError(f"{part!r} is not column:tag")
+        if not (column + value).isprintable():
+            raise ArgumentTypeError(f"{part!r} may hold only printable characters")
         if column in tags or column in COLUMNS or column == "Problem":
             raise ArgumentTypeError(f"there is already a column {column!r}")
         tags[column] = value

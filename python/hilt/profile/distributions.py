@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from .workload import parse_number
+from .values import parse_number
 
 PARAMETERS = {
     "gaussian": {"mean": 0.0, "stddev": 1.0, "scale": -1.0},

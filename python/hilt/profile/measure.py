@@ -61,15 +61,8 @@ def roofline_us(workload: Workload, trial: Trial) -> float:
         return max(floor_us(trial.nbytes), trial.operations / fp32_rate())
     major = torch.cuda.get_device_capability()[0]
     has_byte_scales = {TYPES[workload.a.type].scales, TYPES[workload.b.type].scales} & {"mx", "nv"}
-    pace = (
-        0.5
-        if workload.a.type == "tf32"
-        else 2
-        if elements == {"int8"}
-        else 4
-        if elements == {"e2m1"} and major >= 10
-        else 1
-    )
+    paces = {"fp32": 0.5, "int8": 2, "e2m1": 4 if major >= 10 else 1}  # Of the tensor cores, beside bf16.
+    pace = paces.get(TYPES[workload.a.type].element, 1) if len(elements) == 1 else 1
     fp8 = elements <= {"e4m3", "e5m2"} and (major >= 10 or not has_byte_scales)
     return floor_us(trial.nbytes, trial.operations / pace, fp8=fp8)
 

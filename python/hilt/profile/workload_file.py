@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
+from .fields import PARSERS, Fields, expand, require_count
 from .problems import workload_of
-from .workload import OWNERS, PARSERS, Fields, Workload, expand, require_count
+from .workload import OWNERS, Workload
 
 MOST_BYTES = 4 << 20
 

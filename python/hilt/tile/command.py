@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import torch
 
 from ..bench.shapes import size
+from ..profile.fields import require_count
 from . import space, toolchain, winners
 from .build import build
 from .cache import Cache
@@ -100,6 +102,8 @@ def tune(kernels: Sequence[Kernel], shapes: Sequence[Shape], output: Path, timeo
 
 
 def sweep(args: argparse.Namespace) -> int:
+    extents = [given or [usual] for given, usual in zip((args.m, args.n, args.k), DEFAULT_SHAPE, strict=True)]
+    require_count(math.prod(map(len, extents)))
     source = args.search_space or space.DEFAULT
     candidates = space.read(source)
     if args.dry_run:
@@ -118,8 +122,7 @@ def sweep(args: argparse.Namespace) -> int:
 
     kernels = {arch: compile_for(arch, candidates, args) for arch in targets}
     if timed:
-        extents = [given or [usual] for given, usual in zip((args.m, args.n, args.k), DEFAULT_SHAPE, strict=True)]
-        tune(kernels[timed], list(dict.fromkeys(itertools.product(*extents))), output, args.timeout)
+        tune(kernels[timed], list(itertools.product(*extents)), output, args.timeout)
     if barren := [f"sm_{arch}" for arch in targets if not kernels[arch]]:
         raise TileError(f"no candidate compiled for {', '.join(barren)}")
     if not timed:

@@ -14,8 +14,8 @@ from ..profile.arguments import add_workload_arguments, given_fields, workloads_
 from ..profile.candidates import Catalogue
 from ..profile.gpu import select_gpu
 from ..profile.progress import say, with_progress
+from ..profile.values import parse_positive
 from ..profile.verdict import GpuLost
-from ..profile.workload import parse_positive
 from .search import SECONDS, Outcome, likely_plans
 from .session import Session
 

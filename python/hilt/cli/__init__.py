@@ -11,13 +11,17 @@ from . import bench, info, profile, smoke, tune
 COMMANDS = {"info": info, "smoke": smoke, "bench": bench, "profile": profile, "tune": tune}
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hilt", description="Prebuilt CUDA kernels for PyTorch.")
     parser.add_argument("--version", action="version", version=f"hilt {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    args = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(arguments)
     try:
         return int(COMMANDS[args.command].run(args))
     except (LibraryError, OSError) as error:

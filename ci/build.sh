@@ -42,6 +42,7 @@ exec 9> "$cache/build.lock"
 flock --nonblock 9 || { echo "Waiting for another build to finish"; flock 9; }
 rm -rf "$cache/conda-bld"
 export CONDA_PKGS_DIRS=${CONDA_PKGS_DIRS:-$cache/pkgs} PYTHONUNBUFFERED=1
+export CONDA_OVERRIDE_CUDA=''  # Hides the driver, which may be too old for a package that conda-build installs to test.
 if ! conda-build recipe --variants "{$variants}" --override-channels -c conda-forge \
   --croot "$cache/conda-bld" --no-build-id --output-folder "$output" --package-format 2 \
   --error-overlinking --no-anaconda-upload 2>&1 |

@@ -4,7 +4,7 @@
 # usage: bash ci/test.sh [--require-gpu] [--packaging]
 #
 #   --require-gpu  fail, rather than skip, the tests that need a GPU
-#   --packaging    also check the other CUDA version, every Python and PyTorch, the Arm recipe, CMake options and pip
+#   --packaging    also check ci/install.sh, the other CUDA version, every Python and PyTorch, the Arm recipe, CMake options and pip
 source "$(dirname "$0")/common.sh"
 
 gpu=() packaging=false
@@ -23,7 +23,7 @@ step "Lint"
 bash ci/lint.sh
 
 step "C++ tests"
-bash ci/test-cpp.sh
+bash ci/test-cpp.sh "${gpu[@]}"
 
 step "Packages for every target, with CUDA $cuda"
 bash ci/build.sh --cuda "$cuda" --targets 80,87,89,90,100,110,120 --output "$channel"
@@ -32,8 +32,10 @@ step "The C++ example against those packages"
 bash ci/test-example.sh "${gpu[@]}" "$channel"
 
 if $packaging; then
-  step "Packages with the small kernel set, with CUDA $other_cuda"
-  bash ci/build.sh --cuda "$other_cuda" --targets 80,90,120 --kernel-set small --output "$PWD/build/test/cuda$other_cuda"
+  step "ci/install.sh, with CUDA $other_cuda and the small kernel set"  # The driver may be too old, so it is hidden.
+  CONDA_OVERRIDE_CUDA='' bash ci/install.sh --cuda "$other_cuda" --targets all --kernel-set small \
+    --output "build/test/cuda$other_cuda" --prefix "$envs/installed"
+  rm -rf "$envs/installed"
   step "Channel"
   bash ci/test-channel.sh build/test/cuda{12.9,13.0}
   step "Arm recipe"

@@ -111,6 +111,8 @@ outputs:
       run_constrained:
         - __cuda >={{ "12.4" if cuda12 else "13" }}
         - libtorch >=2.9
+        # The Python package holds the schemas by which the binding reads its arguments.
+        - hilt-python {{ version }} py_{{ number }}
     about:
       summary: hilt's runtime library, C++ headers, CMake package and PyTorch binding
       license: Apache-2.0 AND BSD-3-Clause

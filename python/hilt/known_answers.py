@@ -1,19 +1,18 @@
 """Small problems whose exact answers come from integer arithmetic, not from hilt's reference. For `hilt smoke`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from . import known_cast_answers, spconv
-from .formats import DESCRIPTORS, QuantizedTensor, scale_shape
+from .formats import DESCRIPTORS, E4M3, E5M2, QuantizedTensor, scale_shape
 from .ops.gather_gemm import gather_gemm_scatter
 from .ops.gemm import gemm
 from .ops.linear import linear
 from .ops.scaled_mm import scaled_mm
-
-E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+from .ops.training_linear import training_linear
 
 # A check returns what an op gave on this device, and what it should have given.
 Check = Callable[[torch.device], tuple[Tensor, Tensor]]
@@ -26,6 +25,10 @@ def integers(*shape: int) -> Tensor:
 
 def powers_of_two(rows: int) -> Tensor:
     return 2.0 ** (torch.arange(rows).unsqueeze(1) % 3 - 1)
+
+
+def flattened(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([each.flatten() for each in tensors])
 
 
 def check_scaled_mm(m: int, n: int, k: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -46,6 +49,16 @@ def check_linear(m: int, n: int, k: int, device: torch.device) -> tuple[Tensor, 
     x[:, 0] = 7  # Makes each row's scale a power of two.
     quantized = QuantizedTensor(weight.to(E4M3), torch.tensor(0.5), "fp8_tensor").to(device)
     return linear(x.to(device), quantized, bias.to(device)), x @ weight.t() / 2 + bias
+
+
+def check_training_linear(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Every line's largest value is 7 or 3.5, so its scale is a power of two."""
+    x, weight, grad = integers(72, 96) * 3.5, integers(48, 96) * 3.5, integers(72, 48) * 3.5
+    inputs = [each.to(device, copy=True).requires_grad_() for each in (x, weight)]
+    with torch.enable_grad():
+        y = training_linear(*inputs)
+    ours, theirs = (y, *torch.autograd.grad(y, inputs, grad.to(device))), (x @ weight.t(), grad @ weight, grad.t() @ x)
+    return flattened(ours), flattened(theirs)
 
 
 def exact_operand(format: str, rows: int, cols: int) -> tuple[QuantizedTensor, Tensor]:
@@ -106,7 +119,7 @@ def check_sparse_conv(channels: int, stride: int, gradients: bool, device: torch
     ours = torch.autograd.grad(y.features, [x.features, layer.weight], grad.to(y.features))
     of_grid, of_weight = torch.autograd.grad(expected, [grid, weight], grad)
     theirs = of_grid[x.indices.cpu().long().unbind(1)], of_weight
-    return torch.cat([each.flatten() for each in ours]), torch.cat([each.flatten() for each in theirs])
+    return flattened(ours), flattened(theirs)
 
 
 CHECKS: dict[str, Check] = {
@@ -125,6 +138,7 @@ CHECKS: dict[str, Check] = {
         for x, weight in PRODUCTS
         for m in (7, 1000)
     },
+    "training_linear": check_training_linear,
     "gather_gemm_scatter": check_gather_gemm_scatter,
     "spconv, submanifold": partial(check_sparse_conv, 64, 1, False),
     "spconv, strided": partial(check_sparse_conv, 16, 2, False),

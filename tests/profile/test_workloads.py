@@ -105,6 +105,7 @@ def test_a_file(tmp_path):
         ("- m:\n", r"w.yaml:1: m must be a value"),
         ("- m: 1\n- {A: s8, alpha: 0.5, B: s8}", r"w.yaml:2: alpha and beta"),
         ("- m: 1\n\tn: 2", r"w.yaml:2: "),
+        ("- m:\xa01\n  n: 2", "non-breaking spaces"),
         ("- gemm m=1", r"w.yaml:1: the problem has no n"),
         ("- 4096", r"w.yaml:1: a workload must be a mapping"),
         ("# nothing", "no workloads"),

@@ -82,7 +82,8 @@ def read_workloads(path: Path, overrides: Fields) -> list[Workload]:
         raise ArgumentTypeError(f"{path}:{error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ArgumentTypeError(f"{path}:{line}: {error.problem}") from None
+        pasted = ". YAML does not take the file's non-breaking spaces for spaces" * ("\xa0".encode() in content)
+        raise ArgumentTypeError(f"{path}:{line}: {error.problem}{pasted}") from None
     except yaml.reader.ReaderError as error:
         raise ArgumentTypeError(
             f"{path}: it must be UTF-8 text, but at byte {error.position}: {error.reason}"

@@ -3,6 +3,7 @@
 import inspect
 import re
 import shutil
+from functools import partial
 
 import hilt
 import hilt.spconv as spconv
@@ -94,9 +95,11 @@ def surroundings(page, device, tmp_path, monkeypatch):
     if page in ("distributed", "sparse-networks"):
         backend = "nccl" if device == "cuda" else "gloo"
         distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
+    if device == "cpu":
+        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    (tmp_path / "tuning.txt").touch()
     hilt.kernels.use_tuning("tuning.txt")
-    with torch.compiler.set_stance(force_backend="aot_eager"):
-        yield
+    yield
     hilt.kernels.use_tuning(None)
     if distributed.is_initialized():
         distributed.destroy_process_group()

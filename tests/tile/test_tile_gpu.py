@@ -12,6 +12,7 @@ from hilt.tile.build import build
 from hilt.tile.cache import Cache
 from hilt.tile.kernel import Kernel, arch_of
 from hilt.tile.screen import screen
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch
 
@@ -69,6 +70,7 @@ def test_any_shape(matmul):
 
 def test_any_strides(matmul):
     views = [
+        integers(512, 512),
         integers(1024, 1024)[:512, :512],
         integers(512, 512).t(),
         integers(512 * 512 + 1)[1:].view(512, 512),
@@ -103,6 +105,12 @@ def test_graph_follows_new_inputs(matmul):
     a.copy_(integers(300, 200))
     graph.replay()
     assert torch.equal(c.double(), a.double() @ b.double())
+
+
+def test_a_tracer_sees_the_op(matmul):
+    a, b = integers(64, 64), integers(64, 64)
+    matmul(a, b)
+    assert_right(make_fx(lambda a, b: matmul(a, b))(a, b), integers(64, 64), b)
 
 
 def test_new_thread(matmul):

@@ -68,6 +68,7 @@ hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS ${PROJECT_BINARY
   src/runtime/sparse_select.cpp
   src/runtime/targets.cpp
   src/runtime/tensor.cpp
+  src/runtime/training.cpp
   src/runtime/tuning.cpp
   src/runtime/tuning_candidates.cpp
   src/runtime/tuning_file.cpp
@@ -99,7 +100,9 @@ if(TARGET hilt::torch)
     src/torch/quantize.cpp
     src/torch/quantized.cpp
     src/torch/random.cpp
+    src/torch/scaled_mm.cpp
     src/torch/sparse.cpp
+    src/torch/training.cpp
     ${HILT_GENERATED}/build_id.cpp)
   target_link_libraries(hilt_torch PRIVATE hilt hilt::torch ${CMAKE_DL_LIBS})
   set_target_properties(hilt_torch PROPERTIES INSTALL_RPATH "$ORIGIN/..")

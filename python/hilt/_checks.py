@@ -44,8 +44,9 @@ def real(name: str, value: object) -> None:
 
 
 def tensor(name: str, value: torch.Tensor, dtypes: Collection[torch.dtype]) -> None:
-    instance(name, value, torch.Tensor, "a torch.Tensor")
-    dtype(f"{name}'s dtype", value.dtype, dtypes)
+    if not isinstance(value, torch.Tensor) or value.dtype not in dtypes:
+        instance(name, value, torch.Tensor, "a torch.Tensor")
+        dtype(f"{name}'s dtype", value.dtype, dtypes)
     if value.layout != torch.strided or value.is_nested:
         raise TypeError(f"{name} is a sparse or nested tensor, but must be a dense one")
 
@@ -61,7 +62,9 @@ def shape(name: str, value: Shaped, holds: bool, accepted: str) -> None:
 
 
 def same_device(**tensors: torch.Tensor | None) -> None:
-    (first_name, first), *others = ((name, value) for name, value in tensors.items() if value is not None)
-    for name, value in others:
-        if value.device != first.device:
-            raise ValueError(f"{name} is on {value.device}, but must be on {first.device}, like {first_name}")
+    first_name, device = "", None
+    for name, value in tensors.items():
+        if value is not None and device is None:
+            first_name, device = name, value.device
+        elif value is not None and value.device != device:
+            raise ValueError(f"{name} is on {value.device}, but must be on {device}, like {first_name}")

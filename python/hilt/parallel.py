@@ -18,16 +18,12 @@ __all__ = ["ColwiseParallel", "RowwiseParallel"]
 class ShardedQuantizedLinear(QuantizedLinear):
     """Its buffers and bias are DTensors."""
 
-    @property
-    def quantized_weight(self) -> QuantizedTensor:
-        """This rank's shard."""
-        return self._viewed(local(self.weight_data), local(self.weight_scale), local(self.weight_tensor_scale))
+    def _local_buffers(self) -> dict[str, Any]:
+        """This rank's shards."""
+        return {name: local(buffer) for name, buffer in self._buffers.items()}
 
     def forward(self, input: Tensor | QuantizedTensor) -> Tensor:
-        def multiply(x: Tensor, bias: "Tensor | None") -> Tensor:  # PyTorch 2.9 cannot compile the union itself.
-            return self._compute(x, bias, local(self.input_scale))
-
-        return sharded_linear(multiply, input, self.weight_data, self.bias, self.in_features)
+        return sharded_linear(self._compute, input, self.weight_data, self.bias, self.in_features)
 
 
 def _distribute(style: Any, layer: QuantizedLinear, mesh: DeviceMesh, dim: int) -> nn.Module:

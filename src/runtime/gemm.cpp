@@ -122,7 +122,9 @@ bool multiplies_directly(const QuantizedMatrix& a, const QuantizedMatrix& b) {
   return a.format <= Format::Fp8Row && b.format <= Format::Fp8Row;
 }
 
-// Room for x in the given format. fp32 block scales run along M, so that TMA can copy a tile's.
+}  // namespace
+
+// fp32 block scales run along M, so that TMA can copy a tile's.
 QuantizedMatrix take_quantized(const Context& context, const Matrix& x, Format format) {
   const FormatTraits traits = traits_of(format);
   require(traits.name, "input_format is ", static_cast<int>(format), ", which is not a hilt::Format");
@@ -139,8 +141,6 @@ QuantizedMatrix take_quantized(const Context& context, const Matrix& x, Format f
           format == Format::Fp8Block ? along_m : along_k,
           traits.has_tensor_scale ? reinterpret_cast<float*>(scales + scale_bytes) : nullptr};
 }
-
-}  // namespace
 
 void scaled_gemm(const Context& context, const QuantizedMatrix& a, const QuantizedMatrix& b, const Finish& finish,
                  const Matrix& out, bool fast_accum) {

@@ -7,6 +7,13 @@
 #include "kernels/cast/repack_op.hpp"
 #include "kernels/gemm/op.hpp"
 
+namespace hilt {
+
+// Room for a matrix of x's shape in the given format, which products read without a copy.
+QuantizedMatrix take_quantized(const Context& context, const Matrix& x, Format format);
+
+}  // namespace hilt
+
 namespace hilt::gemm {
 
 constexpr int kAlignment = 16;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <stdexcept>
-#include <string>
 
 #include "torch/quantized.hpp"
 
@@ -33,27 +32,6 @@ std::tuple<Tensor, Tensor> rms_norm_quantize(const Tensor& x, const Tensor& weig
   return {std::move(data), std::move(scale)};
 }
 
-// A module's buffer holds bits: fp32 as int32, and everything else as uint8.
-Matrix stored(Call& call, const Tensor& buffer, DType dtype, const char* name) {
-  Matrix matrix = call.matrix(buffer, name);
-  if (matrix.dtype != (dtype == DType::F32 ? DType::I32 : DType::U8) || buffer.shape().size() > 2) {
-    throw std::invalid_argument(std::string(name) + " must be the buffers of a quantized linear layer");
-  }
-  matrix.dtype = dtype;
-  return matrix;
-}
-
-QuantizedMatrix stored(Call& call, const Tensor& data, const Tensor& scale, const Optional& tensor_scale, Format format,
-                       int64_t cols, const char* name) {
-  const FormatTraits traits = traits_of(format);
-  const Matrix single = tensor_scale ? stored(call, *tensor_scale, DType::F32, name) : Matrix{};
-  if (data.shape().size() != 2 || (tensor_scale && !tensor_scale->shape().empty())) {
-    throw std::invalid_argument(std::string(name) + " must be a matrix, with at most one tensor scale");
-  }
-  return {format, cols, stored(call, data, traits.element, name), stored(call, scale, traits.scale, name),
-          static_cast<const float*>(single.data)};
-}
-
 // With a scale, x is already in the input format. A negative input format leaves floats as they are.
 Tensor gated_mlp(const Tensor& x, const Optional& x_scale, Format input_format, const Tensor& gate,
                  const Tensor& gate_scale, const Optional& gate_tensor_scale, const Tensor& up, const Tensor& up_scale,
@@ -67,9 +45,9 @@ Tensor gated_mlp(const Tensor& x, const Optional& x_scale, Format input_format, 
   } else {
     input = call.matrix(x, "x");
   }
-  const QuantizedMatrix first = stored(call, gate, gate_scale, gate_tensor_scale, format, k, "gate");
-  const GatedMlp mlp{first, stored(call, up, up_scale, up_tensor_scale, format, k, "up"),
-                     stored(call, down, down_scale, down_tensor_scale, format, first.values.rows, "down"),
+  const QuantizedMatrix first = stored_matrix(call, gate, gate_scale, gate_tensor_scale, format, k, "gate");
+  const GatedMlp mlp{first, stored_matrix(call, up, up_scale, up_tensor_scale, format, k, "up"),
+                     stored_matrix(call, down, down_scale, down_tensor_scale, format, first.values.rows, "down"),
                      input_format < Format{} ? std::nullopt : std::optional(input_format)};
   Tensor out = call.empty(with_last(x.shape(), mlp.down.values.rows), out_dtype);
   if (residual && !std::ranges::equal(residual->shape(), out.shape())) {

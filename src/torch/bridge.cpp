@@ -67,6 +67,23 @@ int64_t product(Shape sizes) {
   return result;
 }
 
+std::optional<DType> known_dtype(int32_t code) {
+  static const std::pair<int32_t, DType> known[] = {{aoti_torch_dtype_bfloat16(), DType::BF16},
+                                                    {aoti_torch_dtype_float32(), DType::F32},
+                                                    {aoti_torch_dtype_float8_e4m3fn(), DType::E4M3},
+                                                    {aoti_torch_dtype_float16(), DType::F16},
+                                                    {aoti_torch_dtype_float8_e5m2(), DType::E5M2},
+                                                    {aoti_torch_dtype_uint8(), DType::U8},
+                                                    {aoti_torch_dtype_int8(), DType::I8},
+                                                    {aoti_torch_dtype_int32(), DType::I32},
+                                                    {aoti_torch_dtype_int64(), DType::I64},
+                                                    {aoti_torch_dtype_float64(), DType::F64}};
+  for (const auto& [torch_code, dtype] : known) {
+    if (code == torch_code) return dtype;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void* Tensor::data() const { return query(aoti_torch_get_data_ptr, *this); }
@@ -85,28 +102,25 @@ int Tensor::gpu() const {
 }
 
 DType Tensor::dtype() const {
-  static const std::pair<int32_t, DType> known[] = {{aoti_torch_dtype_bfloat16(), DType::BF16},
-                                                    {aoti_torch_dtype_float32(), DType::F32},
-                                                    {aoti_torch_dtype_float8_e4m3fn(), DType::E4M3},
-                                                    {aoti_torch_dtype_float16(), DType::F16},
-                                                    {aoti_torch_dtype_float8_e5m2(), DType::E5M2},
-                                                    {aoti_torch_dtype_uint8(), DType::U8},
-                                                    {aoti_torch_dtype_int8(), DType::I8},
-                                                    {aoti_torch_dtype_int32(), DType::I32},
-                                                    {aoti_torch_dtype_int64(), DType::I64},
-                                                    {aoti_torch_dtype_float64(), DType::F64}};
-  const int32_t code = torch_dtype();
-  for (const auto& [torch_code, dtype] : known) {
-    if (code == torch_code) return dtype;
-  }
+  if (const auto known = known_dtype(torch_dtype())) return *known;
   throw std::invalid_argument("a tensor has a dtype that hilt does not support");
+}
+
+DType Tensor::dtype_or(DType bytes) const {
+  const int32_t code = torch_dtype();
+  const bool plain = known_dtype(code).value_or(DType::U8) == DType::U8 && aoti_torch_dtype_element_size(code) == 1;
+  return plain ? bytes : dtype();
 }
 
 Call::Call(const Tensor& on) : context_{on.gpu(), nullptr, *this} {
   if (context_.device < 0) throw std::invalid_argument("the first tensor must be on a GPU, like the others");
-  DeviceGuardHandle guard = nullptr;
-  check(aoti_torch_create_device_guard(context_.device, &guard), "select the GPU");
-  guard_.reset(guard);
+  int32_t current = 0;
+  check(aoti_torch_get_current_device_index(&current), "name the current GPU");
+  if (current != context_.device) {
+    DeviceGuardHandle guard = nullptr;
+    check(aoti_torch_create_device_guard(context_.device, &guard), "select the GPU");
+    guard_.reset(guard);
+  }
   context_.stream = current_stream(context_.device);
 }
 
@@ -115,25 +129,25 @@ void Call::require_here(const Tensor& tensor, const char* name) const {
   throw std::invalid_argument(std::string(name) + " must be on cuda:" + std::to_string(context_.device));
 }
 
-Matrix Call::matrix(const Tensor& tensor, const char* name) {
+Matrix Call::matrix(const Tensor& tensor, const char* name, DType dtype) {
   require_here(tensor, name);
   const Shape shape = tensor.shape(), strides = tensor.strides();
-  if (shape.empty()) return {tensor.data(), tensor.dtype(), 1, 1, 1};
+  if (shape.empty()) return {tensor.data(), dtype, 1, 1, 1};
   const size_t leading = shape.size() - 1;
   const int64_t cols = shape.back();
   if (const auto rows = merge(shape, strides, leading)) {
-    return {tensor.data(), tensor.dtype(), rows->size, cols, rows->stride, cols > 1 ? strides.back() : 1};
+    return {tensor.data(), dtype, rows->size, cols, rows->stride, cols > 1 ? strides.back() : 1};
   }
-  return {dense_copy(tensor), tensor.dtype(), product(shape.first(leading)), cols, cols};
+  return {dense_copy(tensor, shape), dtype, product(shape.first(leading)), cols, cols};
 }
 
-Vector Call::vector(const Tensor& tensor, const char* name) {
+Vector Call::vector(const Tensor& tensor, const char* name, DType dtype) {
   require_here(tensor, name);
   const Shape shape = tensor.shape();
   if (const auto run = merge(shape, tensor.strides(), shape.size())) {
-    return {tensor.data(), tensor.dtype(), run->size, run->stride};
+    return {tensor.data(), dtype, run->size, run->stride};
   }
-  return {dense_copy(tensor), tensor.dtype(), product(shape)};
+  return {dense_copy(tensor, shape), dtype, product(shape)};
 }
 
 std::optional<Vector> Call::vector(const std::optional<Tensor>& tensor, const char* name) {
@@ -141,18 +155,16 @@ std::optional<Vector> Call::vector(const std::optional<Tensor>& tensor, const ch
   return vector(*tensor, name);
 }
 
-std::array<int64_t, 3> Call::strides_as(const Tensor& tensor, const std::array<int64_t, 3>& shape,
-                                        const char* name) const {
+MatrixBatch Call::batch(const Tensor& tensor, Shape shape, const char* name) {
   require_here(tensor, name);
-  const Shape own = tensor.shape(), strides = tensor.strides();
-  if (own.size() > shape.size()) throw std::invalid_argument(std::string(name) + " has too many dimensions");
-  std::array<int64_t, 3> result{};
-  for (size_t i = 0, at = shape.size() - own.size(); i < own.size(); ++i, ++at) {
-    if (own[i] == 1) continue;
-    if (own[i] != shape[at]) throw std::invalid_argument(std::string(name) + " has a shape that does not broadcast");
-    result[at] = strides[i];
+  const std::vector<int64_t> strides = strides_as(tensor, shape, name);
+  const size_t leading = shape.size() - 2;
+  const int64_t rows = shape[leading], cols = shape.back();
+  if (const auto run = merge(shape, strides, leading)) {
+    const int64_t stride = run->size > 1 ? run->stride : 0;
+    return {{tensor.data(), tensor.dtype(), rows, cols, strides[leading], cols == 1 ? 1 : strides.back()}, stride};
   }
-  return result;
+  return {{dense_copy(tensor, shape), tensor.dtype(), rows, cols, cols}, rows * cols};
 }
 
 Tensor Call::empty(Shape shape, int32_t torch_dtype) const {
@@ -171,10 +183,33 @@ void* Call::take(size_t bytes) {
   return temporaries_.emplace_back(empty(shape, aoti_torch_dtype_uint8())).data();
 }
 
-void* Call::dense_copy(const Tensor& tensor) {
-  const Tensor& copy = temporaries_.emplace_back(empty(tensor.shape(), tensor.torch_dtype()));
+void* Call::dense_copy(const Tensor& tensor, Shape shape) {
+  const Tensor& copy = temporaries_.emplace_back(empty(shape, tensor.torch_dtype()));
   check(aoti_torch_copy_(copy.get(), tensor.get(), 0), "copy a tensor");
   return copy.data();
+}
+
+std::vector<int64_t> broadcast(Shape a, Shape b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  std::vector<int64_t> shape;
+  shape.reserve(a.size() + 2);  // A product appends its matrices' sizes.
+  shape.assign(a.begin(), a.end());
+  for (size_t own = 0, at = a.size() - b.size(); own < b.size(); ++own, ++at) {
+    if (shape[at] == 1) shape[at] = b[own];
+  }
+  return shape;
+}
+
+std::vector<int64_t> strides_as(const Tensor& tensor, Shape shape, const char* name) {
+  const Shape own = tensor.shape(), strides = tensor.strides();
+  if (own.size() > shape.size()) throw std::invalid_argument(std::string(name) + " has too many dimensions");
+  std::vector<int64_t> result(shape.size());
+  for (size_t i = 0, at = shape.size() - own.size(); i < own.size(); ++i, ++at) {
+    if (own[i] == 1) continue;
+    if (own[i] != shape[at]) throw std::invalid_argument(std::string(name) + " has a shape that does not broadcast");
+    result[at] = strides[i];
+  }
+  return result;
 }
 
 std::vector<int64_t> with_last(Shape shape, int64_t size) {

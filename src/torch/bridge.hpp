@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "hilt/context.hpp"
-#include "hilt/tensor.hpp"
+#include "hilt/dense_gemm.hpp"
 
 namespace hilt::binding {
 
@@ -32,6 +32,8 @@ class Tensor {
   Shape strides() const;
   int32_t torch_dtype() const;
   DType dtype() const;
+  // For e8m0 and FP4, which the stable ABI does not name: uint8, and any such type of one byte, stands for `bytes`.
+  DType dtype_or(DType bytes) const;
   int gpu() const;  // -1 for a tensor that is not on one.
 
  private:
@@ -50,13 +52,15 @@ class Call final : Workspace {
   const Context& context() const { return context_; }
 
   // The tensor's last dimension is the columns. If the others do not merge into one stride, this views a copy.
-  Matrix matrix(const Tensor& tensor, const char* name);
+  Matrix matrix(const Tensor& tensor, const char* name) { return matrix(tensor, name, tensor.dtype()); }
+  Matrix matrix(const Tensor& tensor, const char* name, DType dtype);
   // All of the tensor's elements, in order.
-  Vector vector(const Tensor& tensor, const char* name);
+  Vector vector(const Tensor& tensor, const char* name) { return vector(tensor, name, tensor.dtype()); }
+  Vector vector(const Tensor& tensor, const char* name, DType dtype);
   std::optional<Vector> vector(const std::optional<Tensor>& tensor, const char* name);
 
-  // The strides that the tensor has when it is broadcast to this shape.
-  std::array<int64_t, 3> strides_as(const Tensor& tensor, const std::array<int64_t, 3>& shape, const char* name) const;
+  // The tensor broadcast to this shape, as matrices one stride apart. If they are not, this views a copy.
+  MatrixBatch batch(const Tensor& tensor, Shape shape, const char* name);
 
   Tensor empty(Shape shape, int32_t torch_dtype) const;
   void* take(size_t bytes) override;
@@ -66,12 +70,18 @@ class Call final : Workspace {
     void operator()(DeviceGuardHandle guard) const { aoti_torch_delete_device_guard(guard); }
   };
   void require_here(const Tensor& tensor, const char* name) const;
-  void* dense_copy(const Tensor& tensor);
+  void* dense_copy(const Tensor& tensor, Shape shape);
 
   Context context_;
   std::unique_ptr<DeviceGuardOpaque, Restore> guard_;
   std::vector<Tensor> temporaries_;
 };
+
+// The shape to which both broadcast, if they do. strides_as finds out.
+std::vector<int64_t> broadcast(Shape a, Shape b);
+
+// The strides that the tensor has when it is broadcast to this shape.
+std::vector<int64_t> strides_as(const Tensor& tensor, Shape shape, const char* name);
 
 // `shape` with another last dimension.
 std::vector<int64_t> with_last(Shape shape, int64_t size);

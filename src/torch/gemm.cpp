@@ -11,35 +11,6 @@ namespace {
 
 using Optional = std::optional<Tensor>;
 
-std::optional<Vector> bias_of(Call& call, const Optional& bias) {
-  if (bias && bias->shape().size() != 1) throw std::invalid_argument("bias must have one dimension");
-  return call.vector(bias, "bias");
-}
-
-// torch._scaled_mm's rule: a scale is one value, or a column for a and a row for b.
-QuantizedMatrix scaled(Call& call, const Matrix& values, const Tensor& scale, size_t unit_dimension) {
-  const Vector each = call.vector(scale, "a scale");
-  if (each.size != 1 && (scale.shape().size() != 2 || scale.shape()[unit_dimension] != 1)) {
-    throw std::invalid_argument("scale_a must be one value or [M, 1], and scale_b one value or [1, N]");
-  }
-  const bool single = each.size == 1;
-  return {values.dtype == DType::I8 ? Format::Int8Row : Format::Fp8Row,
-          values.cols,
-          values,
-          {each.data, each.dtype, single ? values.rows : each.size, 1, single ? 0 : each.stride}};
-}
-
-Tensor scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, const Tensor& scale_b, const Optional& bias,
-                 int32_t out_dtype, bool fast_accum) {
-  if (a.shape().size() != 2 || b.shape().size() != 2) throw std::invalid_argument("a and b must be matrices");
-  Call call(a);
-  const QuantizedMatrix left = scaled(call, call.matrix(a, "a"), scale_a, 1);
-  const QuantizedMatrix right = scaled(call, call.matrix(b, "b").transposed(), scale_b, 0);
-  Tensor out = call.empty(with_last(a.shape(), right.values.rows), out_dtype);
-  scaled_gemm(call.context(), left, right, {bias_of(call, bias)}, call.matrix(out, "out"), fast_accum);
-  return out;
-}
-
 // What follows a linear layer's product.
 struct Ending {
   const Optional& bias;
@@ -74,7 +45,7 @@ struct Layer {
   Tensor apply(Call& call, const Tensor& x, Multiply multiply) const {
     return ending.apply(call, x, weight, [&](const auto&... rest) {
       multiply(
-          quantized_matrix(call, weight, scale, tensor_scale, format, logical_cols(weight, format, padding), "weight"),
+          stored_matrix(call, weight, scale, tensor_scale, format, logical_cols(weight, format, padding), "weight"),
           rest...);
     });
   }
@@ -102,7 +73,8 @@ Tensor linear(const Tensor& x, Format input_format, const Tensor& weight, const 
 // The commonest case of linear. Each argument costs host time, which is most of a small product's.
 Tensor fp8_linear(const Tensor& x, const Tensor& weight, const Tensor& scale, Format format, const Optional& bias,
                   int32_t out_dtype) {
-  return linear(x, Format::Fp8Row, weight, scale, format, {}, 0, bias, Activation::None, {}, out_dtype);
+  const Format input_format = format <= Format::Fp8Row ? Format::Fp8Row : Format::Fp8Block;
+  return linear(x, input_format, weight, scale, format, {}, 0, bias, Activation::None, {}, out_dtype);
 }
 
 Tensor quantized_linear(const Tensor& x, const Tensor& x_scale, Format x_format, const Optional& x_tensor_scale,
@@ -118,9 +90,8 @@ Tensor quantized_linear(const Tensor& x, const Tensor& x_scale, Format x_format,
   return layer.apply(call, x, [&](const auto&... rest) { scaled_gemm(call.context(), input, rest...); });
 }
 
-const bool registered[] = {implement<scaled_mm>("scaled_mm"), implement<linear>("linear"),
-                           implement<dense_linear>("dense_linear"), implement<fp8_linear>("fp8_linear"),
-                           implement<quantized_linear>("quantized_linear")};
+const bool registered[] = {implement<linear>("linear"), implement<dense_linear>("dense_linear"),
+                           implement<fp8_linear>("fp8_linear"), implement<quantized_linear>("quantized_linear")};
 
 }  // namespace
 }  // namespace hilt::binding

@@ -20,6 +20,27 @@ QuantizedMatrix quantized_matrix(Call& call, const Tensor& data, const Tensor& s
   return matrix;
 }
 
+QuantizedMatrix stored_matrix(Call& call, const Tensor& data, const Tensor& scale,
+                              const std::optional<Tensor>& tensor_scale, Format format, int64_t cols,
+                              const char* name) {
+  const auto view = [&](const Tensor& part, DType meant) {
+    Matrix matrix = call.matrix(part, name);
+    if (matrix.dtype == (meant == DType::F32 ? DType::I32 : DType::U8)) matrix.dtype = meant;
+    return matrix;
+  };
+  const Matrix single = tensor_scale ? view(*tensor_scale, DType::F32) : Matrix{.rows = 1, .cols = 1};
+  if (data.shape().size() != 2 || single.rows != 1 || single.cols != 1 || single.dtype != DType::F32) {
+    throw std::invalid_argument(std::string(name) + " must be a matrix, with at most one fp32 tensor scale");
+  }
+  const FormatTraits traits = traits_of(format);
+  return {format, cols, view(data, traits.element), view(scale, traits.scale), static_cast<const float*>(single.data)};
+}
+
+std::optional<Vector> bias_of(Call& call, const std::optional<Tensor>& bias) {
+  if (bias && bias->shape().size() != 1) throw std::invalid_argument("bias must have one dimension");
+  return call.vector(bias, "bias");
+}
+
 const float* single_float(Call& call, const std::optional<Tensor>& tensor, const char* name) {
   if (!tensor) return nullptr;
   const Vector value = call.vector(*tensor, name);

@@ -1,4 +1,4 @@
-// From the parts of a Python QuantizedTensor to a QuantizedMatrix.
+// From the tensors that products take, such as the parts of a Python QuantizedTensor, to hilt's views.
 #pragma once
 
 #include "torch/bridge.hpp"
@@ -12,6 +12,12 @@ int64_t logical_cols(const Tensor& data, Format format, int64_t padding);
 QuantizedMatrix quantized_matrix(Call& call, const Tensor& data, const Tensor& scale,
                                  const std::optional<Tensor>& tensor_scale, Format format, int64_t cols,
                                  const char* name);
+
+// Likewise for a weight [N, K], whose parts may also be a module's buffers: fp32 as int32, and the rest as uint8.
+QuantizedMatrix stored_matrix(Call& call, const Tensor& data, const Tensor& scale,
+                              const std::optional<Tensor>& tensor_scale, Format format, int64_t cols, const char* name);
+
+std::optional<Vector> bias_of(Call& call, const std::optional<Tensor>& bias);
 
 // The address of a tensor's one fp32 value, or null if there is no tensor.
 const float* single_float(Call& call, const std::optional<Tensor>& tensor, const char* name);

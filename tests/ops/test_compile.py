@@ -23,7 +23,9 @@ def test_opcheck(device, monkeypatch):
         (ops.quantize, x.transpose(0, 2), 0, E4M3, one, 0),
         (ops.dequantize, b.t(), scale_b.t(), 1, None, 0, torch.float16),
         (ops.scaled_mm, a, b, scale_a, scale_b, bias, torch.bfloat16, False),
+        (ops.block_scaled_mm, a, b, scale_a, scale_b, bias, torch.bfloat16, False, None, None),
         (ops.fp8_linear, x, b.t(), scale_b.t(), 1, bias, torch.float32),
+        (ops.fp8_linear, x, b.t().view(torch.uint8), scale_b.t().view(torch.int32), 1, bias, torch.float32),
         (ops.linear, x, 1, b.t(), scale_b.t(), 1, None, 0, bias, 4, None, torch.float32),
         (ops.quantized_linear, a, one, 0, None, 0, b.t(), one, 0, None, 0, None, 1, bias.expand(6, 24), torch.float16),
     ]

@@ -93,3 +93,22 @@ def test_gradients_that_hilt_lacks_are_refused_under_every_transform(device, dif
     weight = hilt.quantize(torch.randn(8, 16, device=device), "fp8_row")
     with pytest.raises(RuntimeError, match=r"has no (forward-mode )?gradient"):
         differentiate(Layer(), torch.randn(4, 16, device=device))
+
+
+def test_a_result_without_a_gradient_can_be_changed_in_place(device):
+    x = torch.randn(4, 32, device=device, requires_grad=True)
+    doubled = hilt.amax(x).mul_(2)
+    assert doubled == 2 * x.abs().max()
+    with pytest.raises(RuntimeError, match="no gradient for x"):
+        doubled.backward()
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x, weight: hilt.linear(x, weight, residual=x), lambda x, _: hilt.gemm(x, x, x, beta=1.0)]
+)
+def test_one_tensor_in_two_roles_compiles(device, call):
+    torch.compiler.reset()
+    x = torch.randn(16, 16, device=device, requires_grad=True)
+    weight = hilt.quantize(torch.randn(16, 16, device=device), "fp8_row")
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(*(torch.autograd.grad(f(x, weight).sum(), x) for f in (compiled, call)))

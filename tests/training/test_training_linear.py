@@ -140,9 +140,12 @@ def test_a_captured_step_follows_its_inputs():
 def test_opcheck(device, monkeypatch):
     allclose = torch.allclose  # It has no FP8 kernel.
     monkeypatch.setattr(torch, "allclose", lambda a, b, **options: allclose(a.float(), b.float(), **options))
-    _, weight, _, grad = operands(varied, (3, 7), 48, 32, device)
-    q, ops = hilt.quantize(grad, "fp8_row"), torch.ops.hilt
-    torch.library.opcheck(ops.fp8_input_gradient.default, (q.data, q.scale, weight, torch.float32))
+    x, weight, bias, grad = operands(varied, (3, 7), 48, 32, device)
+    (_, q), ops = hilt.quantize_rows_and_columns(x, padded=True), torch.ops.hilt
+    for flag in (False, True):
+        torch.library.opcheck(ops.training_forward.default, (x, weight, bias, torch.float32, flag))
+        columns = (None, None) if flag else (q.data, q.scale)
+        torch.library.opcheck(ops.training_backward.default, (grad, weight, *columns, x.dtype, flag, not flag))
     torch.library.opcheck(ops.quantize_rows_and_columns.default, (grad, q.data.dtype, True))
 
 

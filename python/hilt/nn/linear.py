@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from .. import _checks as check
-from ..formats import DESCRIPTORS, QuantizedTensor, unchecked
+from ..formats import DESCRIPTORS, E5M2, QuantizedTensor, unchecked
 from ..ops import gradients
-from ..ops.linear import AUTOMATIC, INPUT_FORMATS, linear
-from ..ops.linear_ops import check_bias
+from ..ops.linear import AUTOMATIC, INPUT_FORMATS, linear, straight_through
+from ..ops.linear_ops import check_bias, joined, parts_of, typed_parts
 from ..ops.precision import autocast_dtype
 from ..ops.quantize import check_single_scale, dequantize, quantize
 from .hooks import is_watched
@@ -78,16 +78,16 @@ class QuantizedLinear(nn.Module):
     @property
     def quantized_weight(self) -> QuantizedTensor:
         """A view of the buffers."""
-        return self._viewed(self.weight_data, self.weight_scale, self.weight_tensor_scale)
+        return joined(*typed_parts(*parts_of(self._stored_weight())))
 
-    def _viewed(self, data: Tensor, scale: Tensor, tensor_scale: Tensor | None) -> QuantizedTensor:
-        return unchecked(
-            data.view(self.element_dtype),
-            scale.view(DESCRIPTORS[self.format].scale),
-            self.format,
-            None if tensor_scale is None else tensor_scale.view(torch.float32),
-            self.padding,
-        )
+    def _local_buffers(self) -> dict[str, Any]:
+        return self._buffers
+
+    def _stored_weight(self) -> QuantizedTensor:
+        """The bits, which hilt.linear takes as they are, unless it would mistake their type."""
+        held = self._local_buffers()
+        data = held["weight_data"].view(E5M2) if self.element_dtype == E5M2 else held["weight_data"]
+        return unchecked(data, held["weight_scale"], self.format, held["weight_tensor_scale"], self.padding)
 
     @property
     def weight(self) -> Tensor:
@@ -102,26 +102,20 @@ class QuantizedLinear(nn.Module):
         super().__setattr__(name, value)
 
     def forward(self, input: Tensor | QuantizedTensor) -> Tensor:
-        return self._compute(input, self.bias, self.input_scale)
+        parameters = self._parameters  # Module's __getattr__ is slow. FSDP makes the bias a plain attribute.
+        return self._compute(input, parameters["bias"] if "bias" in parameters else self.bias)  # noqa: SIM401
 
-    def _compute(self, x: Tensor | QuantizedTensor, bias: Tensor | None, scale: Tensor | None) -> Tensor:
-        if scale is not None and isinstance(x, Tensor):
-            assert self.input_format is not None
-            q = quantize(x.detach(), self.input_format, scale=scale.view(torch.float32))
-            if gradients.wanted(x):
-                return self._straight_through(x, q, bias)
-            return self._multiply(q, bias, x.dtype)
+    def _compute(self, x: Tensor | QuantizedTensor, bias: Tensor | None) -> Tensor:
+        weight, scale = self._stored_weight(), self._local_buffers()["input_scale"]
         if isinstance(x, QuantizedTensor):
-            return self._multiply(x, bias, self.dtype)
-        return linear(x, self.quantized_weight, bias, input_format=self.input_format)
-
-    def _multiply(self, x: QuantizedTensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-        return linear(x, self.quantized_weight, bias, out_dtype=autocast_dtype(x.data) or dtype)
-
-    def _straight_through(self, x: Tensor, q: QuantizedTensor, bias: Tensor | None) -> Tensor:
-        """The product of q, with the gradient of x's."""
-        zero = linear(x - x.detach(), self.quantized_weight, input_format=None)
-        return self._multiply(q, bias, x.dtype) + zero
+            return linear(x, weight, bias, out_dtype=autocast_dtype(x.data) or self.dtype)
+        if scale is None or not isinstance(x, Tensor):
+            return linear(x, weight, bias, input_format=self.input_format)
+        assert self.input_format is not None
+        scale = scale.view(torch.float32)
+        if gradients.wanted(x):
+            return straight_through(x, quantize(x.detach(), self.input_format, scale=scale), weight, bias)
+        return linear(quantize(x, self.input_format, scale=scale), weight, bias, out_dtype=autocast_dtype(x) or x.dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantizedLinear":
         def keeping_bits(tensor: Tensor) -> Tensor:

@@ -82,6 +82,8 @@ class GatedMLP(nn.Module):
 
 def _as_one_op(x: Any, gate: Any, up: Any, down: Any, residual: Tensor | None) -> tuple[Any, ...] | None:
     """The op's arguments, if it computes what the three layers would."""
+    if gradients.wanted(x, residual):
+        return None
     buffers: list[Tensor | None] = []
     for layer in (gate, up, down):
         if not is_plain(layer) or layer._parameters["bias"] is not None:
@@ -101,7 +103,11 @@ def _as_one_op(x: Any, gate: Any, up: Any, down: Any, residual: Tensor | None) -
         values, scale, dtype = x.data, x.raw_scale, autocast_dtype(x.data) or gate.dtype
     else:
         return None
-    if values.dim() == 0 or values.size(-1) != gate.in_features or gradients.wanted(values, scale, residual):
+    if (
+        values.dim() == 0
+        or values.size(-1) != gate.in_features
+        or (scale is not None and gradients.wanted(values, scale))
+    ):
         return None
     return values, scale, INPUT_FORMAT_IDS[input_format], *buffers, FORMAT_IDS[gate.format], residual, dtype
 

@@ -102,5 +102,4 @@ def add(a: Tensor, b: Tensor, *, impl: str | None = None) -> Tensor:
     check.choice("impl", impl, IMPLS)
     if not gradients.wanted(a, b):
         return _run(a, b, impl)
-    # torch.compile cannot trace a Function that is given the same tensor twice.
-    return _differentiable_add(a, b.view_as(b) if a is b else b, impl)
+    return _differentiable_add(a, gradients.distinct(b, a), impl)

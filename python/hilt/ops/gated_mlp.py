@@ -1,28 +1,19 @@
-"""The op behind hilt.nn.GatedMLP.
-
-It takes each layer's buffers as they are stored, because viewing nine tensors costs as much host time as a product.
-"""
+"""The op behind hilt.nn.GatedMLP, which takes each layer's buffers as they are stored."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _checks as check
 from .. import reference
-from ..formats import DESCRIPTORS, FORMAT_IDS, FORMATS, QuantizedTensor, padding_of
+from ..formats import FORMAT_IDS, FORMATS, QuantizedTensor, padding_of
 from .library import define
-from .linear_ops import UNQUANTIZED, check_layer, checked
+from .linear_ops import UNQUANTIZED, check_layer, checked, checked_weight
 
 
 def _weight(name: str, buffers: tuple[Any, ...], format: str, cols: int) -> QuantizedTensor:
-    descriptor = DESCRIPTORS[format]
-    parts = []
-    for buffer, dtype in zip(buffers, (descriptor.elements[0], descriptor.scale, torch.float32), strict=True):
-        if buffer is not None:
-            check.tensor(f"a buffer of {name}", buffer, (torch.int32 if dtype == torch.float32 else torch.uint8,))
-        parts.append(None if buffer is None else buffer.view(dtype))
-    weight = checked(name, (*parts[:2], FORMAT_IDS[format], parts[2], padding_of(format, (cols,))))
+    data, scale, tensor_scale = buffers
+    weight = checked_weight(name, (data, scale, FORMAT_IDS[format], tensor_scale, padding_of(format, (cols,))))
     check.shape(name, weight, len(weight.shape) == 2 and weight.shape[1] == cols, f"[N, {cols}]")
     return weight
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _checks as check
 from .. import reference
 from . import gradients
-from .library import define, explain
+from .library import CODES, define, explain
 from .precision import allows_tf32, autocast
 
 OPERANDS = (*check.FLOATS, torch.int8)
@@ -61,37 +61,27 @@ _op = define(
 )
 
 
-def _run(a: Tensor, b: Tensor, c: Tensor | None, *options: Any) -> Tensor:
-    """The kernels have one batch dimension, and so has the result."""
-    if a.dim() > 3 or b.dim() > 3:
-        batch = _batch_of(a, b)
-
-        def flat(x: Tensor) -> Tensor:
-            return x if x.dim() <= 2 else x.expand(*batch, -1, -1).flatten(0, -3)
-
-        a, b, c = flat(a), flat(b), c if c is None else flat(c)
+def _run(a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, dtype: torch.dtype, tf32: bool) -> Tensor:
     try:
-        result: Tensor = _op(a, b, c, *options)
+        result: Tensor = _op(a, b, c, alpha, beta, CODES[dtype], tf32)
     except Exception as error:
-        explain(error, _check, a, b, c, *options)
+        explain(error, _check, a, b, c, alpha, beta, dtype, tf32)
     return result
 
 
 class _Gemm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, c: Tensor | None, options: tuple[Any, ...]) -> Tensor:
+        out = _run(a, b, c, *options)
         ctx.save_for_backward(a if ctx.needs_input_grad[1] else None, b if ctx.needs_input_grad[0] else None)
         ctx.alpha, ctx.beta, ctx.dtype = *options[:2], a.dtype
         ctx.shapes, ctx.c_dtype = (a.shape, b.shape, c if c is None else c.shape), c if c is None else c.dtype
-        out = _run(a, b, c, *options)
-        ctx.out_shape = _output_shape(a, b)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (a, b), (a_shape, b_shape, c_shape) = ctx.saved_tensors, ctx.shapes
         grad_a = grad_b = grad_c = None
-        grad = grad.reshape(ctx.out_shape)
         # A wider gradient may only fit the operands' dtype once alpha has scaled it.
         narrow, alpha = (
             (grad, ctx.alpha) if grad.dtype == ctx.dtype else ((grad.float() * ctx.alpha).to(ctx.dtype), 1.0)
@@ -118,13 +108,11 @@ def _summed_product(a: Tensor, b: Tensor, alpha: float, shape: torch.Size) -> Te
 
 
 def multiply(a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, out_dtype: torch.dtype) -> Tensor:
+    if not gradients.wanted(a, b, c):
+        return _run(a, b, c, alpha, beta, out_dtype, allows_tf32(a))
     options = (alpha, beta, out_dtype, allows_tf32(a))
-    if gradients.wanted(a, b, c):
-        out = gradients.refuse_once_exported("gemm", _differentiable(a, b, c, options), a=a, b=b, c=c)
-    else:
-        out = _run(a, b, c, *options)
-    # Outside the Function, since a view that was made inside could not be changed in place.
-    return out.view(_output_shape(a, b)) if a.dim() > 3 or b.dim() > 3 else out
+    out = _differentiable(a, gradients.distinct(b, a), gradients.distinct(c, a, b), options)
+    return gradients.refuse_once_exported("gemm", out, a=a, b=b, c=c)
 
 
 def gemm(
@@ -152,6 +140,4 @@ def gemm(
         alpha, beta = float(alpha), float(beta)
     a, b = autocast(a, b)
     out_dtype = out_dtype or (torch.int32 if a.dtype == torch.int8 else a.dtype)
-    if a.dim() > 3 or b.dim() > 3:  # The op sees them flattened, and its errors would name other shapes.
-        _check(a, b, c, alpha, beta, out_dtype, False)
     return multiply(a, b, c, alpha, beta, out_dtype)

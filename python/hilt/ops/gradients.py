@@ -45,6 +45,21 @@ def once_differentiable(backward: Callable[[Any, Tensor], Any]) -> Callable[[Any
     return checked
 
 
+def distinct(value: Any, *others: object) -> Any:
+    """A view of a tensor that is also among the others: torch.compile cannot trace a Function that gets one twice."""
+    for other in others:
+        if value is other and isinstance(value, Tensor):
+            return value.view_as(value)
+    return value
+
+
+def of_bias(grad: Tensor, dtype: torch.dtype) -> Tensor:
+    """From the output's gradient. PyTorch sums 16-bit floats in fp32 by itself."""
+    rows = grad if grad.dim() > 1 else grad.unsqueeze(0)
+    total = rows.sum(tuple(range(rows.dim() - 1)), dtype=None if grad.dtype == dtype else torch.float32)
+    return total if total.dtype == dtype else total.to(dtype)
+
+
 def _refuse(message: str, grad: Tensor, shape: list[int], dtype: torch.dtype) -> NoReturn:
     raise RuntimeError(message)
 
@@ -75,12 +90,31 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
 torch.library.register_autograd("hilt::without_gradient", _backward, setup_context=_remember, lib=_library)
 
 
+class _Refusal(torch.autograd.Function):
+    """without_gradient for eager calls, without its copy. The result comes in a list, or it would become a view."""
+
+    @staticmethod
+    def forward(ctx: Any, result: list[Tensor], message: str, *_: Tensor) -> Tensor:
+        ctx.message = message
+        return result[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> NoReturn:
+        raise RuntimeError(ctx.message)
+
+
+_refusal: Callable[..., Tensor] = _Refusal.apply
+
+
 def refuse(function: str, result: Tensor, **inputs: Tensor | None) -> Tensor:
     """Ties a result to the inputs that require a gradient, so that asking for one raises."""
     for name, source in inputs.items():
         if source is not None and wanted(source):
             message = f"hilt.{function} has no gradient for {name}. To treat it as a constant, detach it first."
-            result = torch.ops.hilt.without_gradient(result, source, message)
+            if torch.compiler.is_compiling():
+                result = torch.ops.hilt.without_gradient(result, source, message)
+            else:
+                result = _refusal([result], message, result, source)
     return result
 
 

@@ -6,14 +6,20 @@ from typing import Any, NoReturn
 import torch
 
 from .. import _native
+from .._checks import FLOATS, FP8
 
 _library = torch.library.Library("hilt", "DEF")
+# PyTorch parses a ScalarType five times as fast from its number. A KeyError is explained like any failure of the op.
+CODES = {
+    dtype: int(torch.ops.prim.dtype(torch.empty((), dtype=dtype, device="meta")))
+    for dtype in (*FLOATS, *FP8, torch.int8, torch.uint8, torch.int32)
+}
 
 
 def define(
     schema: str,
     *,
-    check: Callable[..., None],
+    check: Callable[..., object],
     cpu: Callable[..., Any],
     fake: Callable[..., Any],
     cuda: Callable[..., Any] | None = None,
@@ -52,7 +58,7 @@ def define_internal(schema: str, **functions: Any) -> Callable[..., Any]:
     return run
 
 
-def explain(error: Exception, check: Callable[..., None], *args: Any) -> NoReturn:
+def explain(error: Exception, check: Callable[..., object], *args: Any) -> NoReturn:
     """Raises the clearest exception for an op that failed on these arguments."""
     try:
         check(*args)

@@ -1,6 +1,7 @@
 """The ops behind hilt.linear, for float input and for input that is already quantized.
 
-A QuantizedTensor crosses as five arguments: data, scale, format, tensor scale and padding.
+A QuantizedTensor crosses as five arguments: data, scale, format, tensor scale and padding. A weight's parts may also be
+the bits that a module stores, because viewing them costs as much host time as a kernel's launch.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from .. import _checks as check
 from .. import reference
-from ..formats import FORMAT_IDS, FORMATS, QuantizedTensor, check_parts, unchecked
+from ..formats import DESCRIPTORS, FORMAT_IDS, FORMATS, QuantizedTensor, check_parts, unchecked
 from ..reference.products import ACTIVATIONS
 from .library import define
 
@@ -33,6 +34,23 @@ def checked(name: str, parts: tuple[Any, ...]) -> QuantizedTensor:
     q = joined(*parts)
     check_parts(name, q.data, q.raw_scale, q.format, q.tensor_scale, q.padding)
     return q
+
+
+def _typed(part: Any, dtype: torch.dtype) -> Any:
+    holds_bits = isinstance(part, Tensor) and part.dtype == (torch.int32 if dtype == torch.float32 else torch.uint8)
+    return part.view(dtype) if holds_bits and part.dtype != dtype else part
+
+
+def typed_parts(data: Tensor, scale: Tensor, format_id: int, tensor_scale: Tensor | None, padding: int) -> Parts:
+    """Views stored bits as what they stand for. Data becomes the format's default element type."""
+    descriptor = DESCRIPTORS[FORMATS[format_id]]
+    data, scale = _typed(data, descriptor.elements[0]), _typed(scale, descriptor.scale)
+    return data, scale, format_id, _typed(tensor_scale, torch.float32), padding
+
+
+def checked_weight(name: str, parts: tuple[Any, ...]) -> QuantizedTensor:
+    check.choice(f"{name}'s format", parts[2], range(len(FORMATS)))
+    return checked(name, typed_parts(*parts))
 
 
 def check_bias(bias: Tensor | None, n: int) -> None:
@@ -72,7 +90,7 @@ def _layer(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """From the last nine arguments of either op to those of the reference."""
     bias, activation_id, residual, out_dtype = args[-4:]
     check.choice("activation", activation_id, range(len(ACTIVATION_NAMES)))
-    return checked("weight", args[-9:-4]), bias, ACTIVATION_NAMES[activation_id], residual, out_dtype
+    return checked_weight("weight", args[-9:-4]), bias, ACTIVATION_NAMES[activation_id], residual, out_dtype
 
 
 def check_linear(x: Tensor, format_id: int, *layer: Any) -> None:
@@ -112,10 +130,11 @@ quantized_linear_op = define(
 
 def in_full(x: Tensor, weight: Tensor, scale: Tensor, format_id: int, bias: Tensor | None, dtype: torch.dtype) -> Any:
     """From fp8_linear's arguments to linear's."""
-    return x, FORMAT_IDS["fp8_row"], weight, scale, format_id, None, 0, bias, 0, None, dtype
+    input_format = "fp8_row" if format_id <= FORMAT_IDS["fp8_row"] else "fp8_block"
+    return x, FORMAT_IDS[input_format], weight, scale, format_id, None, 0, bias, 0, None, dtype
 
 
-# The commonest case of linear. Each argument costs host time, which is most of a small product's.
+# Linear with an fp8_* weight and its defaults. Each argument costs host time, which is most of a small product's.
 fp8_linear_op = define(
     "fp8_linear(Tensor x, Tensor weight, Tensor scale, int format, Tensor? bias, ScalarType out_dtype) -> Tensor",
     check=lambda *args: check_linear(*in_full(*args)),

@@ -28,7 +28,8 @@ def _check_norm(x: Tensor, weight: Tensor, eps: float) -> None:
     check.tensor("x", x, check.FLOATS)
     check.shape("x", x, x.dim() > 0, "[..., K]")
     check.tensor("weight", weight, (x.dtype,))
-    check.shape("weight", weight, weight.shape == x.shape[-1:], f"[K] with x's K = {x.shape[-1]}")
+    if weight.dim() != 1 or weight.size(0) != x.size(-1):
+        check.shape("weight", weight, False, f"[K] with x's K = {x.shape[-1]}")
     check.same_device(x=x, weight=weight)
     check_eps(eps)
 
@@ -83,7 +84,8 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6, *, format: str | None
         return unchecked(data, scale, format)
     if gradients.wanted(x, weight):
         _check_norm(x, weight, eps)
-        return functional.rms_norm(x, weight.shape, weight, max(eps, torch.finfo(torch.float32).tiny)).to(x.dtype)
+        out = functional.rms_norm(x, weight.shape, weight, max(eps, torch.finfo(torch.float32).tiny))
+        return out if out.dtype == x.dtype else out.to(x.dtype)
     try:
         result: Tensor = rms_norm_op(x, weight, eps)
     except Exception as error:

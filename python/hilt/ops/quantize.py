@@ -24,7 +24,7 @@ from ..formats import (
     unchecked,
 )
 from . import gradients
-from .library import define, explain
+from .library import CODES, define, explain
 
 SCALE_RULES = ("rceil", "ceil", "floor")
 
@@ -117,10 +117,12 @@ def amax(x: Tensor) -> Tensor:
 
 
 def static_scale(scale: float, x: Tensor) -> Tensor:
-    check.tensor("x", x, check.FLOATS)
+    check.instance("x", x, Tensor, "a torch.Tensor")
     if not 0 <= scale <= torch.finfo(torch.float32).max:
         raise ValueError(f"scale is {scale}, but must be a finite fp32 value that is not negative")
-    return x.new_ones((), dtype=torch.float32) * scale
+    if torch.compiler.is_compiling():  # There, new_full would need a new graph for each value.
+        return x.new_ones((), dtype=torch.float32) * scale
+    return x.new_full((), scale, dtype=torch.float32)
 
 
 def quantize(
@@ -136,9 +138,10 @@ def quantize(
     `dtype` chooses torch.float8_e5m2 in the formats that allow it. `scale` is a static per-tensor scale, for fp8_tensor
     and nvfp4. `scale_rule` is "rceil", "ceil" or "floor", and applies to the power-of-two scales of mxfp8 and mxfp4.
     """
-    check.choice("format", format, FORMATS)
-    check.choice("scale_rule", scale_rule, SCALE_RULES)
-    if isinstance(scale, (int, float)):
+    if format not in FORMATS or scale_rule not in SCALE_RULES:
+        check.choice("format", format, FORMATS)
+        check.choice("scale_rule", scale_rule, SCALE_RULES)
+    if scale is not None and isinstance(scale, (int, float)):
         scale = static_scale(scale, x)
     if gradients.wanted(x, scale):
         x_value, scale_value = gradients.detached(x, scale)
@@ -147,12 +150,14 @@ def quantize(
     descriptor = DESCRIPTORS[format]
     if dtype is None or (dtype == FP4_PAIR and format in PACKED_FORMATS):
         dtype = descriptor.elements[0]
-    args = (x, FORMAT_IDS[format], dtype, scale, SCALE_RULES.index(scale_rule))
+    op = quantize_two_level_op if descriptor.has_tensor_scale else quantize_op
+    format_id, rule_id = FORMAT_IDS[format], SCALE_RULES.index(scale_rule)
     try:
-        data, scales, *rest = (quantize_two_level_op if descriptor.has_tensor_scale else quantize_op)(*args)
+        parts = op(x, format_id, CODES[dtype], scale, rule_id)
     except Exception as error:
-        explain(error, _check_quantize, *args)
-    return unchecked(data, scales, format, rest[0] if rest else None, padding_of(format, x.shape))
+        explain(error, _check_quantize, x, format_id, dtype, scale, rule_id)
+    padding = padding_of(format, x.shape) if format in PACKED_FORMATS else 0
+    return unchecked(parts[0], parts[1], format, parts[2] if descriptor.has_tensor_scale else None, padding)
 
 
 def refuse_gradient(function: str, q: QuantizedTensor, **inputs: Tensor | None) -> QuantizedTensor:
@@ -174,9 +179,9 @@ def dequantize(q: QuantizedTensor, dtype: torch.dtype = torch.float32) -> Tensor
         for part in (q.data, q.raw_scale, q.tensor_scale, q.history):
             result = gradients.refuse("dequantize", result, q=part)
         return result
-    args = (q.data, q.raw_scale, FORMAT_IDS[q.format], q.tensor_scale, q.padding, dtype)
+    args = (q.data, q.raw_scale, FORMAT_IDS[q.format], q.tensor_scale, q.padding)
     try:
-        result = dequantize_op(*args)
+        result = dequantize_op(*args, CODES[dtype])
     except Exception as error:
-        explain(error, _check_dequantize, *args)
+        explain(error, _check_dequantize, *args, dtype)
     return result

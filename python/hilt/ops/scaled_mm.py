@@ -1,5 +1,7 @@
 """hilt.scaled_mm: a product of plain tensors and their scales, as torch._scaled_mm takes them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,13 +9,14 @@ from .. import _checks as check
 from .. import reference
 from ..formats import DESCRIPTORS, E4M3, E8M0, FP4_PAIR, QuantizedTensor, ceil_div
 from . import gradients
-from .library import define, explain
-from .linear import linear
-from .linear_ops import check_bias
+from .library import CODES, define, explain
+from .linear_ops import check_bias, check_layer
 from .swizzle import unswizzle_scales
 
 BYTES = (*check.FP8, torch.int8)
 FP4 = (FP4_PAIR, torch.uint8)
+BLOCK_OPERANDS = (*BYTES, *FP4)
+BLOCK_SCALES = (torch.float32, E8M0, torch.uint8, E4M3)
 SCALE_LAYOUTS = (None, "logical", "swizzled")
 
 
@@ -53,7 +56,7 @@ scaled_mm_op = define(
 )
 
 
-def _operand(side: str, values: Tensor, scale: Tensor, tensor_scale: Tensor | None, layout: str) -> QuantizedTensor:
+def _operand(side: str, values: Tensor, scale: Tensor, tensor_scale: Tensor | None, swizzled: bool) -> QuantizedTensor:
     """One side, with rows along K. The scale's dtype and shape tell its format."""
     name, packed = f"scale_{side}", values.dtype in FP4
     check.tensor(name, scale, (E8M0, torch.uint8, E4M3) if packed else (torch.float32, E8M0, torch.uint8))
@@ -66,9 +69,9 @@ def _operand(side: str, values: Tensor, scale: Tensor, tensor_scale: Tensor | No
     if scale.dtype != torch.float32:
         format = "nvfp4" if scale.dtype == E4M3 else "mxfp4" if packed else "mxfp8"
         candidates = {format: (rows, ceil_div(cols, DESCRIPTORS[format].block_cols or 1))}
-        if layout == "swizzled":
+        if swizzled:
             return QuantizedTensor(values, unswizzle_scales(scale, *candidates[format]), format, tensor_scale)
-    elif layout == "swizzled":
+    elif swizzled:
         raise ValueError(f"scale_layout is 'swizzled', but must be 'logical', because {name} is fp32")
     elif values.dtype == torch.int8:
         candidates = {"int8_row": (rows, 1)}
@@ -82,6 +85,43 @@ def _operand(side: str, values: Tensor, scale: Tensor, tensor_scale: Tensor | No
             return QuantizedTensor(values, along_k(scale), format, tensor_scale)
     wanted = (f"{list(shape[::-1] if side == 'b' else shape)} for {format}" for format, shape in candidates.items())
     raise ValueError(f"{name} has shape {list(scale.shape)}, but must be {' or '.join(wanted)}")
+
+
+def _check_block_scaled_mm(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, *rest: Any) -> Any:
+    """Returns the arguments of linear's reference."""
+    bias, out_dtype, swizzled, tensor_scale_a, tensor_scale_b = rest
+    check.tensor("a", a, BLOCK_OPERANDS)
+    check.tensor("b", b, BLOCK_OPERANDS)
+    _check_matrices(a, b)
+    left, right = (
+        _operand("a", a, scale_a, tensor_scale_a, swizzled),
+        _operand("b", b, scale_b, tensor_scale_b, swizzled),
+    )
+    check_layer(left, right, bias, None, None, out_dtype)
+    return left, None, right, bias, None, None, out_dtype
+
+
+block_scaled_mm_op = define(
+    "block_scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias, ScalarType out_dtype, "
+    "bool swizzled, Tensor? tensor_scale_a, Tensor? tensor_scale_b) -> Tensor",
+    check=_check_block_scaled_mm,
+    cpu=lambda *args: reference.linear(*_check_block_scaled_mm(*args)),
+    fake=lambda a, b, *rest: a.new_empty(a.shape[0], b.shape[1], dtype=rest[3]),
+)
+
+
+def _block_scaled_mm(
+    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Any, dtype: Any, *rest: Any
+) -> Tensor:
+    try:
+        # The binding cannot tell e8m0 and FP4 from other types of one byte.
+        operands_fit = a.dtype in BLOCK_OPERANDS and b.dtype in BLOCK_OPERANDS
+        if not (operands_fit and scale_a.dtype in BLOCK_SCALES and scale_b.dtype in BLOCK_SCALES):
+            raise TypeError("an operand or a scale has a dtype that no format has")
+        result: Tensor = block_scaled_mm_op(a, b, scale_a, scale_b, bias, CODES[dtype], *rest)
+    except Exception as error:
+        explain(error, _check_block_scaled_mm, a, b, scale_a, scale_b, bias, dtype, *rest)
+    return result
 
 
 def scaled_mm(
@@ -112,17 +152,14 @@ def scaled_mm(
         out = gradients.refuse("scaled_mm", out, a=a, b=b, scale_a=scale_a, scale_b=scale_b, bias=bias)
         return gradients.refuse("scaled_mm", out, tensor_scale_a=tensor_scale_a, tensor_scale_b=tensor_scale_b)
     if scale_layout is not None:
-        check.choice("scale_layout", scale_layout, SCALE_LAYOUTS)
-        check.tensor("a", a, BYTES + FP4)
-        check.tensor("b", b, BYTES + FP4)
-        _check_matrices(a, b)
-        left = _operand("a", a, scale_a, tensor_scale_a, scale_layout)
-        return linear(left, _operand("b", b, scale_b, tensor_scale_b, scale_layout), bias, out_dtype=out_dtype)
+        if scale_layout not in SCALE_LAYOUTS:
+            check.choice("scale_layout", scale_layout, SCALE_LAYOUTS)
+        swizzled = scale_layout == "swizzled"
+        return _block_scaled_mm(a, b, scale_a, scale_b, bias, out_dtype, swizzled, tensor_scale_a, tensor_scale_b)
     if tensor_scale_a is not None or tensor_scale_b is not None:
         raise ValueError("scale_layout is None, but must be 'logical' or 'swizzled' when a tensor scale is given")
-    args = (a, b, scale_a, scale_b, bias, out_dtype, fast_accum)
     try:
-        result: Tensor = scaled_mm_op(*args)
+        result: Tensor = scaled_mm_op(a, b, scale_a, scale_b, bias, CODES[out_dtype], fast_accum)
     except Exception as error:
-        explain(error, _check_scaled_mm, *args)
+        explain(error, _check_scaled_mm, a, b, scale_a, scale_b, bias, out_dtype, fast_accum)
     return result

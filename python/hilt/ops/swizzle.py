@@ -48,7 +48,9 @@ def swizzle_scales(scale: Tensor) -> Tensor:
     check.shape("scale", scale, scale.dim() > 0, "[..., blocks]")
     if gradients.wanted(scale):
         return gradients.refuse("swizzle_scales", swizzle_scales(scale.detach()), scale=scale)
-    matrix = scale.view(torch.uint8).reshape(math.prod(scale.shape[:-1]), scale.shape[-1])
+    matrix = scale.view(torch.uint8)
+    if matrix.dim() != 2:
+        matrix = matrix.reshape(math.prod(scale.shape[:-1]), scale.shape[-1])
     try:
         result: Tensor = swizzle_op(matrix)
     except Exception as error:

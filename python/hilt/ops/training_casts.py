@@ -10,7 +10,7 @@ from .. import reference
 from ..formats import E4M3, QuantizedTensor, check_dims, unchecked
 from ..reference.casts import padded_length
 from . import gradients
-from .library import define, explain
+from .library import CODES, define, explain
 from .quantize import check_single_scale, refuse_gradient, static_scale
 
 
@@ -67,7 +67,7 @@ def saturated_cast(x: Tensor, scale: Tensor | float, dtype: torch.dtype, transpo
             "saturated_cast", saturated_cast(x_value, scale_value, dtype, transpose), x=x, scale=scale
         )
     try:
-        result: Tensor = saturated_cast_op(x, scale, dtype, transpose)
+        result: Tensor = saturated_cast_op(x, scale, CODES[dtype], transpose)
     except Exception as error:
         explain(error, _check_saturated_cast, x, scale, dtype, transpose)
     return result
@@ -84,9 +84,9 @@ def quantize_rows_and_columns(
         rows, columns = quantize_rows_and_columns(x.detach(), dtype=dtype, padded=padded)
         name = "quantize_rows_and_columns"
         return refuse_gradient(name, rows, x=x), refuse_gradient(name, columns, x=x)
-    args = (x, E4M3 if dtype is None else dtype, padded)
+    dtype = E4M3 if dtype is None else dtype
     try:
-        data, scale, column_data, column_scale = rows_and_columns_op(*args)
+        data, scale, column_data, column_scale = rows_and_columns_op(x, CODES[dtype], padded)
     except Exception as error:
-        explain(error, _check_rows_and_columns, *args)
+        explain(error, _check_rows_and_columns, x, dtype, padded)
     return unchecked(data, scale, "fp8_row"), unchecked(column_data, column_scale, "fp8_row")

@@ -7,7 +7,6 @@ Each operand is cast to e4m3 with one scale for each line that the product sums 
     weight's gradient [N, K] = gradient by columns  times  x by columns
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,73 +14,41 @@ import torch
 from torch import Tensor
 
 from .. import _checks as check
-from ..formats import QuantizedTensor, check_parts, unchecked
 from . import gradients
-from .library import define
-from .linear import linear
-from .linear_ops import check_bias
+from .library import CODES, explain
 from .precision import autocast_dtype
-from .quantize import quantize
-from .training_casts import quantize_rows_and_columns
+from .training_ops import backward_op, check_forward, forward_op
 
 
-def _as_matrix(x: Tensor) -> Tensor:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-
-
-def _check_input_gradient(grad: Tensor, scale: Tensor, weight: Tensor, dtype: torch.dtype) -> None:
-    check_parts("grad", grad, scale, "fp8_row")
-    check.tensor("weight", weight, check.FLOATS)
-    check.shape("weight", weight, weight.dim() == 2 and weight.shape[0] == grad.shape[-1], "[N, K] with grad's N")
-
-
-def _input_gradient(grad: Tensor, scale: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
-    return linear(unchecked(grad, scale, "fp8_row"), quantize(weight.detach().t(), "fp8_row"), out_dtype=dtype)
-
-
-# One op, or torch.compile would move the weight's cast to the forward pass and keep the result.
-input_gradient_op = define(
-    "fp8_input_gradient(Tensor grad, Tensor scale, Tensor weight, ScalarType dtype) -> Tensor",
-    check=_check_input_gradient,
-    cpu=_input_gradient,
-    cuda=_input_gradient,
-    fake=lambda grad, _, weight, dtype: grad.new_empty((*grad.shape[:-1], weight.shape[1]), dtype=dtype),
-)
+def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, out_dtype: torch.dtype, keeps_columns: bool) -> Any:
+    try:
+        return forward_op(x, weight, bias, CODES[out_dtype], keeps_columns)
+    except Exception as error:
+        explain(error, check_forward, x, weight, bias, out_dtype)
 
 
 class _ThreeProducts(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, out_dtype: torch.dtype) -> Tensor:
-        x_parts: tuple[Tensor, ...] = ()
-        if ctx.needs_input_grad[1]:
-            rows, columns = quantize_rows_and_columns(x, padded=True)
-            x_parts = columns.data, columns.raw_scale
-        else:
-            rows = quantize(x, "fp8_row")
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, out_dtype: torch.dtype) -> Any:
+        of_weight = ctx.needs_input_grad[1]
+        out, data, scale = _forward(x, weight, bias, out_dtype, of_weight)
         # The weight itself, because an FP8 copy would stay whole on every rank until the backward pass under FSDP.
-        ctx.save_for_backward(weight, *x_parts)
+        ctx.save_for_backward(weight, data if of_weight else None, scale if of_weight else None)
         ctx.x_dtype, ctx.bias_dtype = x.dtype, None if bias is None else bias.dtype
-        return linear(rows, quantize(weight, "fp8_row"), bias, out_dtype=out_dtype)
+        return out
 
     @staticmethod
     @gradients.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weight, *x_parts = ctx.saved_tensors
-        grad_x = grad_weight = grad_bias = None
-        rows: QuantizedTensor | None = None
-        if ctx.needs_input_grad[1]:
-            rows, columns = quantize_rows_and_columns(grad, padded=True)
-            x_columns = unchecked(x_parts[0], x_parts[1], "fp8_row")
-            if weight.is_contiguous():
-                grad_weight = linear(columns, x_columns, out_dtype=weight.dtype)
-            else:  # Laid out like a transposed weight, which spares autograd a copy.
-                grad_weight = linear(x_columns, columns, out_dtype=weight.dtype).t()
-        if ctx.needs_input_grad[0]:
-            rows = quantize(grad, "fp8_row") if rows is None else rows
-            grad_x = input_gradient_op(rows.data, rows.raw_scale, weight, ctx.x_dtype)
-        if ctx.needs_input_grad[2]:
-            grad_bias = _as_matrix(grad).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
-        return grad_x, grad_weight, grad_bias, None
+        (weight, data, scale), (of_x, of_weight, of_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
+        transposed = not weight.is_contiguous()  # A gradient that is laid out like its weight spares autograd a copy.
+        grad_x, grad_weight = backward_op(grad, weight, data, scale, ctx.x_dtype, of_x, transposed)
+        return (
+            grad_x if of_x else None,
+            (grad_weight.t() if transposed else grad_weight) if of_weight else None,
+            gradients.of_bias(grad, ctx.bias_dtype) if of_bias else None,
+            None,
+        )
 
 
 _three_products: Callable[..., Tensor] = _ThreeProducts.apply
@@ -92,13 +59,10 @@ def training_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
 
     The output has autocast's dtype, else x's. Each gradient has its input's dtype, and the inputs' dtypes may differ.
     """
-    check.tensor("x", x, check.FLOATS)
-    check.tensor("weight", weight, check.FLOATS)
-    check.shape("weight", weight, weight.dim() == 2, "[N, K]")
-    if x.dim() == 0 or x.shape[-1] != weight.shape[1]:
-        check.shape("x", x, False, f"[..., K] with weight's K = {weight.shape[1]}")
-    check_bias(bias, weight.shape[0])
-    check.same_device(x=x, weight=weight, bias=bias)
+    check.instance("x", x, Tensor, "a torch.Tensor")
+    out_dtype = autocast_dtype(x) or x.dtype
     if gradients.wanted(x, weight, bias):
-        return _three_products(x, weight, bias, autocast_dtype(x) or x.dtype)
-    return linear(x, quantize(weight, "fp8_row"), bias)
+        out = _three_products(x, weight, bias, out_dtype)
+        return gradients.refuse_once_exported("training_linear", out, x=x, weight=weight, bias=bias)
+    result: Tensor = _forward(x, weight, bias, out_dtype, False)[0]
+    return result

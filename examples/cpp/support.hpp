@@ -1,4 +1,4 @@
-// What both examples need apart from hilt: memory, inputs, and the right answer.
+// What the examples need apart from hilt: memory, inputs, and the right answer.
 #pragma once
 
 #include <cuda_runtime_api.h>

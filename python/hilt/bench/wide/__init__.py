@@ -1,7 +1,10 @@
 """Suites that time every op on drawn shapes, which nothing was tuned for."""
 
-from . import dense
+from . import calls, dense, modules
 
 SUITES = {
     "wide_dense": dense.cases,
+    "wide_host": calls.host_cases,
+    "wide_compiled": calls.compiled_cases,
+    "wide_modules": modules.cases,
 }

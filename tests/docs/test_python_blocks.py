@@ -95,8 +95,7 @@ def surroundings(page, device, tmp_path, monkeypatch):
     if page in ("distributed", "sparse-networks"):
         backend = "nccl" if device == "cuda" else "gloo"
         distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
-    if device == "cpu":
-        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     (tmp_path / "tuning.txt").touch()
     hilt.kernels.use_tuning("tuning.txt")
     yield

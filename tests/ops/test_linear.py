@@ -206,7 +206,7 @@ def test_scaled_mm_takes_every_format(device, route):
 
 @pytest.mark.parametrize("format", ["fp8_tensor", "fp8_block2d", "nvfp4"])
 def test_fp32_input_meets_the_weight_a_panel_at_a_time(device, format, monkeypatch):
-    monkeypatch.setattr(hilt.ops.linear, "PANEL_BYTES", 1)
+    monkeypatch.setattr(hilt.ops.unfused_linear, "PANEL_BYTES", 1)
     assert_exact_linear(integers(3, 2, 131, device=device), exact_quantized(format, 300, 131, device))
 
 

@@ -34,15 +34,12 @@ def quantize_model(
     head and tied weights are left alone too, unless `head` is true. `fuse` allows hilt's RMSNorm and gated MLP where
     a module is shown to compute the same. `report` receives a Report of what was done; by default it is printed.
     """
-    check.instance("model", model, nn.Module, "a torch.nn.Module")
+    patterns = layers.checked_patterns(model, skip, report)
     check.choice("format", format, FORMATS)
     input_format = resolve_input_format(input_format, format)
     if layers.is_linear(model):
         raise ValueError("model is one linear layer, which cannot be replaced in place: wrap it in nn.Sequential")
-    if report is not None and not callable(report):
-        raise TypeError(f"report is {report!r}, but must be a function or None")
-    patterns = _patterns(model, skip)
-    done = Report(format, _count_parameters(model))
+    done = Report(format, layers.count_parameters(model))
     for names in _plan(model, patterns, head, done):
         layer = _quantized(model.get_submodule(names[0]), format, input_format)
         layers.replace(model, names, layer)
@@ -54,23 +51,6 @@ def quantize_model(
     if report is not None:
         report(done)
     return model
-
-
-def _patterns(model: nn.Module, skip: str | Iterable[str]) -> list[str]:
-    check.instance("skip", skip, Iterable, "a module's name or a list of them")
-    patterns = [skip] if isinstance(skip, str) else list(skip)
-    names = [name for name, _ in model.named_modules(remove_duplicate=False)]
-    for pattern in patterns:
-        check.instance("an item of skip", pattern, str, "a module's name")
-        if not any(layers.matches(name, pattern) for name in names):
-            raise ValueError(f"skip has {pattern!r}, but no module of the model has such a name")
-    return patterns
-
-
-def _count_parameters(model: nn.Module) -> int:
-    quantized = (each for each in model.modules() if isinstance(each, QuantizedLinear))
-    floats = (each for each in model.parameters() if not nn.parameter.is_lazy(each))
-    return sum(each.numel() for each in floats) + sum(each.in_features * each.out_features for each in quantized)
 
 
 def _plan(model: nn.Module, patterns: list[str], head: bool, done: Report) -> list[list[str]]:
@@ -87,11 +67,7 @@ def _plan(model: nn.Module, patterns: list[str], head: bool, done: Report) -> li
             done.skipped[names[0]] = "a LoRA adapter"
         elif layers.matches(names[0], "experts"):
             done.skipped[names[0]] = EXPERTS
-        elif hasattr(model.get_submodule(names[0].rpartition(".")[0]), "experts"):
-            done.skipped[names[0]] = "a router of experts"
-        elif isinstance(model.get_submodule(names[0].rpartition(".")[0]), nn.MultiheadAttention):
-            done.skipped[names[0]] = "nn.MultiheadAttention does not call its layers"
-        elif reason := layers.obstacle(layer):
+        elif reason := layers.parent_obstacle(model, names[0]) or layers.obstacle(layer):
             done.skipped[names[0]] = reason
         else:
             chosen.append(names)

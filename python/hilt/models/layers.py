@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import NoReturn
 
@@ -40,6 +40,27 @@ def float_weight(layer: nn.Module) -> Tensor:
 def matches(name: str, pattern: str) -> bool:
     """Whether the pattern is a run of whole parts of the dotted name, so that a module's name covers all it holds."""
     return fnmatchcase(f".{name}.", f"*.{pattern}.*")
+
+
+def checked_patterns(model: nn.Module, skip: str | Iterable[str], report: object) -> list[str]:
+    """Checks the arguments that both conversions take, and returns `skip` as a list."""
+    check.instance("model", model, nn.Module, "a torch.nn.Module")
+    if report is not None and not callable(report):
+        raise TypeError(f"report is {report!r}, but must be a function or None")
+    check.instance("skip", skip, Iterable, "a module's name or a list of them")
+    patterns = [skip] if isinstance(skip, str) else list(skip)
+    names = [name for name, _ in model.named_modules(remove_duplicate=False)]
+    for pattern in patterns:
+        check.instance("an item of skip", pattern, str, "a module's name")
+        if not any(matches(name, pattern) for name in names):
+            raise ValueError(f"skip has {pattern!r}, but no module of the model has such a name")
+    return patterns
+
+
+def count_parameters(model: nn.Module) -> int:
+    quantized = (each for each in model.modules() if isinstance(each, QuantizedLinear))
+    floats = (each for each in model.parameters() if not nn.parameter.is_lazy(each))
+    return sum(each.numel() for each in floats) + sum(each.in_features * each.out_features for each in quantized)
 
 
 def names_by_module(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> list[list[str]]:
@@ -88,6 +109,14 @@ def obstacle(layer: nn.Module) -> str | None:
     if weight.dtype not in check.FLOATS:
         return f"its weight is {weight.dtype}"
     return None
+
+
+def parent_obstacle(model: nn.Module, name: str) -> str | None:
+    """Why the module that holds this layer keeps it from either conversion."""
+    parent = model.get_submodule(name.rpartition(".")[0])
+    if isinstance(parent, nn.MultiheadAttention):
+        return "nn.MultiheadAttention does not call its layers"
+    return "a router of experts" if hasattr(parent, "experts") else None
 
 
 def replace(model: nn.Module, names: Collection[str], module: nn.Module) -> None:

@@ -8,7 +8,7 @@ from torch import nn
 from .. import _checks as check
 from ..nn.training import TrainingConv1D, TrainingLinear
 from . import layers
-from .convert import Model, _count_parameters, _patterns
+from .convert import Model
 from .report import Report
 
 
@@ -24,14 +24,11 @@ def convert_to_fp8_training(
     Only each layer's class changes, so parameters, hooks, ties, state_dict keys and optimizers stay as they are. The
     output head is left alone unless `head` is true. `skip` and `report` are those of quantize_model.
     """
-    check.instance("model", model, nn.Module, "a torch.nn.Module")
-    if report is not None and not callable(report):
-        raise TypeError(f"report is {report!r}, but must be a function or None")
-    patterns, heads = _patterns(model, skip), set() if head else layers.head_names(model)
-    done = Report("FP8 training", _count_parameters(model))
+    patterns, heads = layers.checked_patterns(model, skip, report), set() if head else layers.head_names(model)
+    done = Report("FP8 training", layers.count_parameters(model))
     for names in layers.names_by_module(model, layers.is_linear):
-        layer, parent = model.get_submodule(names[0]), model.get_submodule(names[0].rpartition(".")[0])
-        if reason := layers.exemption(names, patterns, heads) or _obstacle(layer, parent):
+        layer = model.get_submodule(names[0])
+        if reason := layers.exemption(names, patterns, heads) or _obstacle(model, names[0]):
             done.skipped[names[0]] = reason
         else:
             layer.__class__ = TrainingConv1D if layers.is_conv1d(layer) else TrainingLinear
@@ -42,11 +39,10 @@ def convert_to_fp8_training(
     return model
 
 
-def _obstacle(layer: nn.Module, parent: nn.Module) -> str | None:
-    if isinstance(parent, nn.MultiheadAttention):
-        return "nn.MultiheadAttention does not call its layers"
-    if hasattr(parent, "experts"):
-        return "a router of experts"
+def _obstacle(model: nn.Module, name: str) -> str | None:
+    layer = model.get_submodule(name)
+    if reason := layers.parent_obstacle(model, name):
+        return reason
     if type(layer) not in (nn.Linear, TrainingLinear) and not layers.is_conv1d(layer):
         return "a subclass of nn.Linear"
     if "forward" in vars(layer) or "weight" not in layer._parameters:

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from .. import _checks as check
 from ..formats import DESCRIPTORS, E5M2, QuantizedTensor, unchecked
 from ..ops import gradients
-from ..ops.linear import AUTOMATIC, INPUT_FORMATS, linear, straight_through
+from ..ops.linear import AUTOMATIC, INPUT_FORMATS, linear
 from ..ops.linear_ops import check_bias, joined, parts_of, typed_parts
 from ..ops.precision import autocast_dtype
 from ..ops.quantize import check_single_scale, dequantize, quantize
+from ..ops.unfused_linear import straight_through
 from .hooks import is_watched
 from .stand_in import StandIn, refuse_writing
 

@@ -13,7 +13,7 @@ from ..formats import DESCRIPTORS, FORMAT_IDS, QuantizedTensor
 from ..ops import gradients
 from ..ops.gated_mlp import check_gated_mlp, gated_mlp_op
 from ..ops.library import explain
-from ..ops.linear import INPUT_FORMAT_IDS
+from ..ops.linear_ops import INPUT_FORMAT_IDS
 from ..ops.norm import ONE_PASS_FORMATS
 from ..ops.precision import autocast_dtype
 from .hooks import is_watched

@@ -13,11 +13,12 @@ from .. import _checks as check
 from .. import reference
 from ..formats import DESCRIPTORS, FORMAT_IDS, FORMATS, QuantizedTensor, check_parts, unchecked
 from ..reference.products import ACTIVATIONS
-from .library import define
+from .library import CODES, define, explain
 
 ACTIVATION_NAMES = tuple(ACTIVATIONS)
 ACTIVATION_IDS = {name: index for index, name in enumerate(ACTIVATION_NAMES)}
 UNQUANTIZED = -1  # The input format that leaves x as it is.
+INPUT_FORMAT_IDS = {name: FORMAT_IDS[name] if name else UNQUANTIZED for name in (None, *FORMATS)}
 Parts = tuple[Tensor, Tensor, int, Tensor | None, int]
 
 
@@ -141,3 +142,26 @@ fp8_linear_op = define(
     cpu=lambda *args: linear_op(*in_full(*args)),
     fake=lambda *args: _empty_output(*in_full(*args)),
 )
+
+
+def fused_linear(
+    x: Tensor | QuantizedTensor,
+    input_format: str | None,
+    weight: QuantizedTensor,
+    bias: Tensor | None,
+    activation: str | None,
+    residual: Tensor | None,
+    out_dtype: torch.dtype,
+) -> Tensor:
+    layer = (*parts_of(weight), bias, ACTIVATION_IDS[activation], residual)
+    result: Tensor
+    try:
+        if isinstance(x, QuantizedTensor):
+            result = quantized_linear_op(*parts_of(x), *layer, CODES[out_dtype])
+        else:
+            result = linear_op(x, INPUT_FORMAT_IDS[input_format], *layer, CODES[out_dtype])
+    except Exception as error:
+        if isinstance(x, QuantizedTensor):
+            explain(error, check_quantized_linear, *parts_of(x), *layer, out_dtype)
+        explain(error, check_linear, x, INPUT_FORMAT_IDS[input_format], *layer, out_dtype)
+    return result

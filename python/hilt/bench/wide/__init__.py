@@ -7,4 +7,5 @@ SUITES = {
     "wide_host": calls.host_cases,
     "wide_compiled": calls.compiled_cases,
     "wide_modules": modules.cases,
+    "wide_growth": modules.growth_cases,
 }

@@ -254,6 +254,16 @@ def test_a_fused_model_can_be_trained_cast_copied_saved_and_compiled():
     assert_same_function(torch.compile(copies[1], backend="eager", fullgraph=True), plain, x)
 
 
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_replica_for_data_parallel_uses_its_own_layers(copied, device):
+    (fused, _), (_, other) = pair(Block(usual), device), pair(Block(usual), device)
+    fused, x = copy.deepcopy(fused) if copied else fused, sparse_input(32, device)
+    replica = nn.parallel.replicate(fused, [0])[0] if device == "cuda" else fused._replicate_for_data_parallel()
+    replica._modules.update(other._modules)
+    assert_same_function(replica, other, x)
+    assert spconv.folded(fused)["conv"] == ALL
+
+
 def test_no_voxels_and_bad_input(device):
     fused, plain = pair(Block(usual), device)
     assert_same_function(fused, plain, sparse_input(32, device, count=0))

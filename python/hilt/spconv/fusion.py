@@ -1,7 +1,7 @@
 """Folds what follows a convolution into its kernel, wherever a model's own forward passes put it."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -126,9 +126,22 @@ class FusedForward:
     def __init__(self, module: nn.Module) -> None:
         self.module = module
         self._planned: tuple[list[Any], list[Any], object, Plan | None] | None = None
+        vars(module)["_replicate_for_data_parallel"] = self.replicate
 
     def __getstate__(self) -> dict[str, Any]:
         return {"module": self.module, "_planned": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        FusedForward.__init__(self, state["module"])
+
+    def replicate(self) -> nn.Module:
+        """nn.DataParallel's copy of the module. It lives for one call, too briefly for a plan, so it is not fused."""
+        replicate: Callable[[nn.Module], nn.Module] = type(self.module)._replicate_for_data_parallel
+        replica = replicate(self.module)
+        del vars(replica)["_replicate_for_data_parallel"]
+        if vars(replica).get("forward") is self:
+            del replica.forward
+        return replica
 
     def plan(self) -> Plan | None:
         autocast = torch.is_autocast_enabled("cuda"), torch.is_autocast_enabled("cpu")

@@ -46,6 +46,7 @@ hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS ${PROJECT_BINARY
   src/runtime/device.cpp
   src/runtime/fault.cpp
   src/runtime/gather_gemm.cpp
+  src/runtime/gather_gemm_route.cpp
   src/runtime/exact_values.cpp
   src/runtime/gemm.cpp
   src/runtime/gemm_collective.cpp
@@ -59,13 +60,17 @@ hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS ${PROJECT_BINARY
   src/runtime/guard.cpp
   src/runtime/pack_loader.cpp
   src/runtime/private_stream.cpp
+  src/runtime/points.cpp
   src/runtime/quantize.cpp
   src/runtime/random.cpp
   src/runtime/registry.cpp
   src/runtime/sparse_conv.cpp
+  src/runtime/sparse_keys.cpp
   src/runtime/sparse_map.cpp
+  src/runtime/sparse_prepare.cpp
   src/runtime/sparse_product.cpp
   src/runtime/sparse_select.cpp
+  src/runtime/sparse_sort.cpp
   src/runtime/targets.cpp
   src/runtime/tensor.cpp
   src/runtime/training.cpp
@@ -97,6 +102,7 @@ if(TARGET hilt::torch)
     src/torch/dense_gemm.cpp
     src/torch/gather_gemm.cpp
     src/torch/gemm.cpp
+    src/torch/points.cpp
     src/torch/quantize.cpp
     src/torch/quantized.cpp
     src/torch/random.cpp

@@ -1,9 +1,11 @@
 #include "hilt/gather_gemm.hpp"
 
-#include <bit>
-
+#include "hilt/dense_gemm.hpp"
+#include "kernels/common/math.hpp"
 #include "runtime/fault.hpp"
+#include "runtime/gather_gemm_route.hpp"
 #include "runtime/sparse_product.hpp"
+#include "runtime/sparse_sort.hpp"
 #include "runtime/step.hpp"
 #include "runtime/tensor.hpp"
 
@@ -43,54 +45,97 @@ bool may_overlap(const Matrix& a, const Matrix& b) {
   return !a.empty() && !b.empty() && a.data < end(b) && b.data < end(a);
 }
 
-// A dense copy of the gathered rows, or of their transpose.
-Matrix gather(const Context& context, const IndexedRows& operand, bool transpose) {
+// The gathered rows as rows x depth, or their transpose.
+Factor factor_of(const IndexedRows& operand, bool transpose) {
   Matrix view = operand.matrix;
   view.rows = operand.rows();
-  const Index index = index_of(operand), none;
-  return as_matrix(transpose ? pack(context, as_filter(view.transposed()), view.dtype, none, index)
-                             : pack(context, as_filter(view), view.dtype, index, none));
+  return transpose ? Factor{view.transposed(), {}, index_of(operand)} : Factor{view, index_of(operand), {}};
 }
 
-void scatter(const Context& context, const Matrix& source, const IndexedRows& out, const GatherGemmOptions& options) {
-  ScatterArgs args{source, out.matrix, index_of(out), options.alpha, options.beta};
-  if (out.index && !options.unique_out) {
-    const int64_t count = source.rows;
-    auto* keys = take<uint32_t>(context, 4 * count);
-    auto* places = reinterpret_cast<int32_t*>(keys + 2 * count);
-    run_step(context, IndexArgs{.neighbours = {}, .rows = args.index, .count = count, .keys = keys, .places = places});
-    size_t bytes = 0;
-    const int bits = std::bit_width<uint64_t>(out.matrix.rows | 1);
-    SortKeysArgs sort{keys, keys + count, places, places + count, static_cast<int>(count), bits, nullptr, &bytes};
-    run_step(context, sort);
-    sort.scratch = context.workspace.take(bytes);
-    run_step(context, sort);
-    args.sorted = sort.sorted;
-    args.order = sort.order;
-  }
-  run_step(context, args, sum_type(source.dtype));
+// A matrix that holds the factor: itself, if it has no index.
+Matrix gather(Preparation& preparation, const Factor& factor) {
+  if (!factor.rows.values.data && !factor.depth.values.data) return factor.matrix;
+  return as_matrix(preparation.pack(as_filter(factor.matrix), factor.rows, factor.depth));
+}
+
+// A product whose `out` has no repeated row, and which runs a job that shares its first launch.
+struct Product {
+  const IndexedRows &a, &b;
+  IndexedRows out;
+  GatherGemmOptions options;
+  GroupJob group{};
+};
+
+void multiply_at_once(const Context& context, const Product& product) {
+  const auto& [a, b, out, options, group] = product;
+  run_step(context,
+           GatheredArgs{{factor_of(a, options.transpose_a), factor_of(b, !options.transpose_b)},
+                        out.matrix,
+                        index_of(out),
+                        options.alpha,
+                        options.beta,
+                        group},
+           a.matrix.dtype);
 }
 
 // The sum runs along a's rows.
-void multiply_gathered_rows(const Context& context, IndexedRows a, const IndexedRows& b, const IndexedRows& out,
-                            const GatherGemmOptions& options) {
-  if (may_overlap(a.matrix, out.matrix)) a = {gather(context, a, false), {}};
-  const bool b_as_it_is = options.transpose_b && !b.index && !may_overlap(b.matrix, out.matrix);
-  const Filter filter = as_filter(b_as_it_is ? b.matrix : gather(context, b, !options.transpose_b));
+void multiply_gathered_rows(Preparation& preparation, const Product& product) {
+  const auto& [a, b, out, options, _] = product;
+  const Filter filter = as_filter(gather(preparation, factor_of(b, !options.transpose_b)));
   NeighbourTable table{nullptr, nullptr, a.rows(), 1};
-  table.entries = take<int32_t>(context, table.size() + table.rows);
+  table.entries = take<int32_t>(preparation.context, table.size() + table.rows);
   table.order = table.entries + table.size();
-  run_step(context, IndexArgs{index_of(a), index_of(out), table.rows, table, out.matrix});
-  multiply_rows(context, {a.matrix, filter, table, {}, out.matrix, options.alpha, options.beta, options.tf32});
+  preparation.add(IndexJob{index_of(a), index_of(out), table.rows, table, out.matrix});
+  multiply_rows(preparation, {a.matrix, filter, table, {}, out.matrix, options.alpha, options.beta, options.tf32},
+                !is_writable(out.matrix, a.matrix.dtype));
 }
 
 // The sum runs over the gathered rows.
-void multiply_gathered_pairs(const Context& context, const IndexedRows& a, IndexedRows b, const Matrix& out,
-                             const GatherGemmOptions& options) {
-  if (options.transpose_b) b = {gather(context, b, true), {}};
-  const PairLists pairs{take<PairLists::Pair>(context, a.rows() + 1), a.rows(), 1};
-  run_step(context, IndexArgs{.neighbours = index_of(b), .rows = index_of(a), .count = pairs.rows, .pairs = pairs});
-  multiply_pairs(context, a.matrix, b.matrix, pairs, 1, out, options.tf32);
+void multiply_gathered_pairs(Preparation& preparation, const Product& product) {
+  const auto& [a, b, out, options, _] = product;
+  const IndexedRows right = options.transpose_b ? IndexedRows{gather(preparation, factor_of(b, true)), {}} : b;
+  const PairLists pairs{take<PairLists::Pair>(preparation.context, a.rows() + 1), a.rows(), 1};
+  preparation.add(IndexJob{.neighbours = index_of(right), .rows = index_of(a), .count = pairs.rows, .pairs = pairs});
+  multiply_pairs(preparation, a.matrix, right.matrix, pairs, 1, out.matrix, options.tf32, options.alpha, options.beta);
+}
+
+void multiply_copies(Preparation& preparation, const Product& product) {
+  const auto& [a, b, out, options, _] = product;
+  // Only 16-bit GEMMs are as fast when the depth runs across rows.
+  const auto copy = [&](const IndexedRows& operand, bool transpose) {
+    if (size_of(operand.matrix.dtype) > 2) return gather(preparation, factor_of(operand, transpose));
+    const Matrix rows = gather(preparation, factor_of(operand, false));
+    return transpose ? rows.transposed() : rows;
+  };
+  const MatrixBatch left{copy(a, options.transpose_a)}, right{copy(b, !options.transpose_b).transposed()},
+      result{out.matrix};
+  preparation.launch();
+  dense_gemm(preparation.context, left, right, result, result, {options.alpha, options.beta, 1, options.tf32});
+}
+
+void multiply(const Context& context, Route route, const Product& product) {
+  if (route == Route::AtOnce) return multiply_at_once(context, product);
+  Preparation preparation(context, product.a.matrix.dtype);
+  preparation.add(product.group);
+  if (route == Route::Dense) return multiply_copies(preparation, product);
+  if (product.options.transpose_a) return multiply_gathered_pairs(preparation, product);
+  multiply_gathered_rows(preparation, product);
+}
+
+// Whether the product can go straight to `out`.
+bool writes_in_place(Route route, const Product& product) {
+  const auto& [a, b, out, options, _] = product;
+  if (may_overlap(a.matrix, out.matrix) || may_overlap(b.matrix, out.matrix)) return false;
+  if (route == Route::AtOnce) return !out.index || options.unique_out;
+  if (route == Route::Sparse && options.transpose_a) return !out.index;
+  const bool rows_fit = route == Route::Sparse ? !out.index || options.unique_out
+                                               : !out.index && out.matrix.row_stride >= out.matrix.cols;
+  return rows_fit && is_writable(out.matrix, a.matrix.dtype);
+}
+
+void scatter(const Context& context, const Matrix& source, const IndexedRows& out, const Sort::Item* sorted,
+             double alpha, double beta) {
+  run_step(context, ScatterArgs{source, out.matrix, index_of(out), alpha, beta, sorted}, sum_type(source.dtype));
 }
 
 }  // namespace
@@ -108,23 +153,24 @@ void gather_gemm_scatter(const Context& context, const IndexedRows& a, const Ind
   require_target(out, dtype, m, n);
   if (m == 0 || n == 0) return;
 
-  if (!options.transpose_a && (!out.index || options.unique_out) && is_writable(out.matrix, dtype)) {
-    return multiply_gathered_rows(context, a, b, out, options);
-  }
-  Matrix product = scratch_matrix(context, sum_type(dtype), m, n);
-  if (options.transpose_a) {
-    multiply_gathered_pairs(context, a, b, product, options);
-  } else {
-    multiply_gathered_rows(context, a, b, {product, {}},
-                           {.beta = 0, .transpose_b = options.transpose_b, .tf32 = options.tf32});
-  }
-  scatter(context, product, out, options);
+  const Product product{a, b, out, options};
+  const Route route = select_route(device_of(context), dtype, m, n, k, options);
+  if (writes_in_place(route, product)) return multiply(context, route, product);
+
+  const Index repeating = options.unique_out ? Index{} : index_of(out);
+  const int64_t stride = round_up(n, kRun), bytes = m * stride * size_of(sum_type(dtype));
+  char* scratch = take<char>(context, bytes + grouping_bytes(repeating));
+  const Matrix sums{scratch, sum_type(dtype), m, n, stride};
+  const GroupJob group = plan_grouping(repeating, scratch + bytes);
+  multiply(context, route,
+           {a, b, {sums, {}}, {1, 0, options.transpose_a, options.transpose_b, true, options.tf32}, group});
+  scatter(context, sums, out, group.count ? finish_grouping(context, group) : nullptr, options.alpha, options.beta);
 }
 
 void add_rows(const Context& context, const Matrix& source, const IndexedRows& out) {
   require_operand(source, "source");
   require_target(out, source.dtype, source.rows, source.cols);
-  if (!source.empty()) scatter(context, source, out, {});
+  if (!source.empty()) scatter(context, source, out, out.index ? group(context, index_of(out)) : nullptr, 1, 1);
 }
 
 }  // namespace hilt

@@ -14,21 +14,6 @@ namespace {
 constexpr int64_t kMaxRows = int64_t{1} << 30, kMaxCols = int64_t{1} << 27;
 constexpr int64_t kWideGroup = 16;  // Groups with this many channels each get a launch on the tensor cores.
 
-bool is_readable(const Filter& filter) {
-  const int size = size_of(filter.dtype);
-  return filter.input_stride == 1 && filter.inputs % kRun == 0 && filter.output_stride > 0 &&
-         (filter.taps == 1 || filter.tap_stride == filter.inputs) && filter.output_stride * size <= INT32_MAX &&
-         rows_aligned(filter.data, filter.output_stride * size, 16);
-}
-
-// The matrix or a copy, with its width padded by zeros to whole runs.
-Matrix readable(const Context& context, const Matrix& matrix) {
-  Filter view = as_filter(matrix);
-  if (!is_readable(view)) view = pack(context, view, matrix.dtype);
-  view.inputs = round_up(view.inputs, kRun);
-  return as_matrix(view);
-}
-
 bool needs_scalar(DType dtype, int64_t groups, int64_t inputs, int64_t outputs) {
   return dtype == DType::F64 || inputs == 0 || (groups > 1 && std::min(inputs, outputs) < kWideGroup);
 }
@@ -71,30 +56,19 @@ void require_channel_vector(const Vector& vector, int64_t channels) {
           "a bias or a statistic must be ", channels, " floats");
 }
 
-Matrix scratch_matrix(const Context& context, DType dtype, int64_t rows, int64_t cols) {
-  const int64_t stride = round_up(cols, kRun);
-  return {context.workspace.take(rows * stride * size_of(dtype)), dtype, rows, cols, stride};
-}
-
-Filter pack(const Context& context, const Filter& filter, DType dtype, const Index& outputs, const Index& inputs) {
-  const Matrix lines = scratch_matrix(context, dtype, filter.outputs * filter.taps, filter.inputs);
-  run_step(context, PackArgs{filter, outputs, inputs, lines.data}, dtype);
-  return {lines.data,       dtype, filter.outputs, filter.taps, filter.inputs, filter.taps * lines.row_stride,
-          lines.row_stride, 1};
-}
-
 bool is_writable(const Matrix& out, DType dtype) {
   return (out.dtype == dtype || out.dtype == sum_type(dtype)) && is_readable(as_filter(out));
 }
 
-void multiply_rows(const Context& context, RowOp::Args args) {
+void multiply_rows(Preparation& preparation, RowOp::Args args, bool is_scratch) {
+  const Context& context = preparation.context;
   if (args.table.rows == 0 || args.out.cols == 0) return;
   const DType dtype = args.features.dtype;
   const int64_t inputs = args.filter.inputs, groups = inputs ? args.features.cols / inputs : 1;
   const int64_t outputs = args.out.cols / groups;
   const bool scalar = needs_scalar(dtype, groups, inputs, outputs);
   if (groups > 1 && !scalar) {
-    for (int64_t group = 0; group < groups; ++group) multiply_rows(context, one_group(args, group, outputs));
+    for (int64_t group = 0; group < groups; ++group) multiply_rows(preparation, one_group(args, group, outputs));
     return;
   }
   const Device& device = device_of(context);
@@ -103,38 +77,45 @@ void multiply_rows(const Context& context, RowOp::Args args) {
       device);
   const Matrix out = args.out;
   if (scalar) {
-    args.filter = swapped(pack(context, swapped(args.filter), dtype));
+    preparation.launch();  // It may be what writes the filter.
+    args.filter = swapped(preparation.pack(swapped(args.filter)));
   } else {
-    if (args.filter.dtype != dtype || !is_readable(args.filter)) args.filter = pack(context, args.filter, dtype);
-    args.features = readable(context, args.features);
-    args.filter.inputs = args.features.cols;
-    if (args.ops.residual.data) args.ops.residual = readable(context, args.ops.residual);
-    if (!is_writable(out, dtype)) args.out = scratch_matrix(context, out.dtype, out.rows, out.cols);
+    args.filter = preparation.readable(args.filter);
+    args.features = preparation.readable(args.features);
+    if (args.ops.residual.data) args.ops.residual = preparation.readable(args.ops.residual);
+    if (!is_scratch && !is_writable(out, dtype)) args.out = scratch_matrix(context, out.dtype, out.rows, out.cols);
   }
   if (kernel.traits().method == Method::Persistent) args.ticket = take<unsigned long long>(context, 1);
+  preparation.launch();
   kernel.launch(args, device, context);
   if (args.out.data != out.data) run_step(context, ScatterArgs{args.out, out, {}, 1, 0}, sum_type(dtype));
 }
 
-void multiply_pairs(const Context& context, Matrix left, Matrix right, const PairLists& pairs, int64_t groups,
-                    const Matrix& out, bool tf32) {
+void multiply_pairs(Preparation& preparation, Matrix left, Matrix right, const PairLists& pairs, int64_t groups,
+                    const Matrix& out, bool tf32, double alpha, double beta) {
+  const Context& context = preparation.context;
   if (out.empty()) return;
   const DType dtype = left.dtype;
   const int64_t inputs = right.cols / groups, outputs = left.cols / groups;
   const bool scalar = needs_scalar(dtype, groups, inputs, outputs);
   if (groups > 1 && !scalar) {
     for (int64_t group = 0; group < groups; ++group) {
-      multiply_pairs(context, columns(left, group, outputs), columns(right, group, inputs), pairs, 1,
-                     columns(out.transposed(), group, outputs).transposed(), tf32);
+      multiply_pairs(preparation, columns(left, group, outputs), columns(right, group, inputs), pairs, 1,
+                     columns(out.transposed(), group, outputs).transposed(), tf32, alpha, beta);
     }
     return;
   }
   const Device& device = device_of(context);
   const auto [kernel, slots] = select_pair_plan({dtype, pairs.rows, pairs.taps, inputs, left.cols, scalar}, device);
   if (!scalar) {
-    left = readable(context, left);
+    left = preparation.readable(left);
     left.cols = outputs;
-    right = readable(context, right);
+    right = preparation.readable(right);
+  }
+  preparation.launch();
+  if (slots == 1 && !scalar && is_writable(out, dtype)) {
+    return kernel.launch({left, right, pairs, 1, 1, nullptr, 0, nullptr, tf32, out, float(alpha), float(beta)}, device,
+                         context);
   }
   const int64_t stride = round_up(inputs, scalar ? 4 : kRun),
                 bytes = slots * left.cols * stride * size_of(sum_type(dtype));
@@ -142,7 +123,7 @@ void multiply_pairs(const Context& context, Matrix left, Matrix right, const Pai
   auto* shares = reinterpret_cast<Share*>(partials + bytes);
   kernel.launch({left, right, pairs, static_cast<int>(groups), slots, partials, stride, shares, tf32}, device, context);
   const int ways = std::bit_floor<unsigned>(std::clamp(slots / pairs.taps / 2, 1, 16));
-  run_step(context, ReduceArgs{partials, shares, inputs, stride, pairs.taps, ways, out}, sum_type(dtype));
+  run_step(context, ReduceArgs{partials, shares, inputs, stride, pairs.taps, ways, out, alpha, beta}, sum_type(dtype));
 }
 
 }  // namespace hilt::sparse

@@ -65,12 +65,15 @@ Kernel<Op> select(const Problem& problem, const Device& device, Cost cost) {
 // sets the time until there are two tiles for each multiprocessor. A persistent kernel starts slowly.
 double row_cost(const Tile& tile, Family family, const Problem& problem, int multiprocessors) {
   const double tiles = ceil_div(problem.rows, tile.m) * ceil_div(problem.outputs, tile.n);
+  // fp32 is bound by its arithmetic, not its loads.
+  const double area =
+      tile.dtype == DType::F32 ? tile.m * (tile.n + 5) * (1 + tile.n / 1000.0) : (tile.m + 40) * (tile.n + 100);
   const double pace = tile.method == Method::Persistent ? 1
                       : tile.method == Method::Direct   ? 0.8 + tile.depth / 80.0
                       : family == Family::Sm90          ? 1.5
                                                         : 2.1;
   const double start = tile.method == Method::Persistent ? 4e6 / problem.taps / problem.inputs : 0;
-  return start + pace * (tile.m + 40) * (tile.n + 100) * std::max(tiles / multiprocessors, 2.0);
+  return start + pace * area * std::max(tiles / multiprocessors, 2.0);
 }
 
 int64_t pair_tiles(const Tile& tile, const Problem& problem) {
@@ -104,6 +107,8 @@ PairPlan select_pair_plan(const Problem& problem, const Device& device) {
       problem, device, [&](const Tile& tile, Family family) { return pair_cost(tile, family, problem); });
   const Tile& tile = kernel.traits();
   const int64_t resident = device.multiprocessors * tile.blocks, tiles = pair_tiles(tile, problem);
+  // One slot needs no second launch to add up the others.
+  if (problem.taps == 1 && !problem.scalar && problem.rows <= (3 * tiles >= resident ? 2048 : 512)) return {kernel, 1};
   // Whole waves of blocks, with enough slots beyond one for each tap to even out their lists.
   const int64_t waves = ceil_div(tiles * (problem.taps + problem.taps / 2), resident);
   const int64_t useful = problem.taps * (problem.rows / 128 + 1);

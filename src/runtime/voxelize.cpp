@@ -5,13 +5,11 @@
 #include <new>
 #include <vector>
 
+#include "kernels/sparse_map/cloud.hpp"
+
 namespace {
 
-// The point's cell along one axis, or -1. NaN fails both comparisons.
-int32_t cell_along(const HiltCloud& cloud, const float* point, int axis) {
-  const float place = (point[axis] - cloud.origin[axis]) / cloud.voxel_size[axis];
-  return place >= 0 && static_cast<double>(place) < cloud.grid[axis] ? static_cast<int32_t>(place) : -1;
-}
+using hilt::sparse_map::cell_along;
 
 int64_t key_of(const HiltCloud& cloud, const float* point) {
   int64_t key = 0;

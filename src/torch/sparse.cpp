@@ -188,14 +188,14 @@ Tensor filter_gradient(const Tensor& features, const Tensor& grad, const Tensor&
 }
 
 std::tuple<Tensor, Tensor> pool(const Tensor& features, const Tensor& order, const Tensor& entries, int64_t taps,
-                                bool average, const Optional& fault) {
+                                bool average, const Optional& fault, bool recorded) {
   Call call(features);
   const Matrix source = rows_of(call, features, "features");
   const NeighbourTable table = table_of(call, order, entries, taps, fault);
   Tensor out = like(call, features, table.rows, source.cols),
-         record = integers(call, {table.rows, average ? 1 : source.cols});
-  sparse_pool(call.context(), average ? Pooling::Average : Pooling::Max, source, table, data_of(record),
-              call.matrix(out, "out"));
+         record = integers(call, {recorded ? table.rows : 0, average ? 1 : source.cols});
+  sparse_pool(call.context(), average ? Pooling::Average : Pooling::Max, source, table,
+              recorded ? data_of(record) : nullptr, call.matrix(out, "out"));
   return {std::move(out), std::move(record)};
 }
 
@@ -210,6 +210,16 @@ Tensor pool_gradient(const Tensor& grad, const Tensor& record, const Tensor& ord
   sparse_pool_gradient(call.context(), average ? Pooling::Average : Pooling::Max, source, table, data_of(record),
                        call.matrix(out, "out"));
   return out;
+}
+
+std::tuple<Tensor, Tensor> global_pool(const Tensor& features, const Tensor& samples, int64_t batch_size,
+                                       bool average) {
+  Call call(features);
+  const Matrix source = rows_of(call, features, "features");
+  Tensor out = like(call, features, batch_size, source.cols), counts = integers(call, {batch_size, 1});
+  sparse_global_pool(call.context(), average ? Pooling::Average : Pooling::Max, source, call.vector(samples, "samples"),
+                     call.matrix(out, "out"), data_of(counts));
+  return {std::move(out), std::move(counts)};
 }
 
 Tensor floats(const Call& call, int64_t rows, int64_t cols) {
@@ -261,6 +271,7 @@ const bool registered[] = {implement<normalize>("sparse_batch_norm"),
                            implement<convolve>("sparse_conv"),
                            implement<filter_gradient>("sparse_conv_filter_gradient"),
                            implement<pool>("sparse_pool"),
+                           implement<global_pool>("sparse_global_pool"),
                            implement<pool_gradient>("sparse_pool_gradient")};
 
 }  // namespace

@@ -10,6 +10,24 @@ from sparse_helpers import DTYPES
 import torch
 
 FLAGS = list(itertools.product([False, True], repeat=2))
+# For each way of computing the product, a kernel that leads to it whatever the sizes are.
+ROUTES = {
+    "at once": "sm80_sparse_gathered_{0}",
+    "sparse": "sm80_sparse_rows_mma_64x64_{0}",
+    "dense": "sm80_gemm_{0}_{0}_mma_128x128",
+}
+NAMES = {torch.float16: "f16", torch.bfloat16: "bf16"}
+
+
+@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ROUTES)])
+def routed(request):
+    """A device, on which small problems take each route in turn. They are in fp16, unless the test has a dtype."""
+    if request.param == "cpu":
+        yield "cpu"
+        return
+    dtype = request.node.callspec.params.get("dtype", torch.float16)
+    with hilt.kernels.force(ROUTES[request.param].format(NAMES.get(dtype, "f32"))):
+        yield "cuda"
 
 
 def operands(m, n, k, device, dtype=torch.float16, transposes=(False, False), indexed=(True,) * 3, unique=False):
@@ -43,9 +61,9 @@ def assert_exact(matrices, options, **more):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("transposes", FLAGS)
-def test_every_index_and_transpose(transposes, dtype, device):
+def test_every_index_and_transpose(transposes, dtype, routed):
     for *indexed, unique in itertools.product([False, True], repeat=4):
-        assert_exact(*operands(136, 72, 40, device, dtype, transposes, indexed, unique), alpha=0.5, beta=-2)
+        assert_exact(*operands(136, 72, 40, routed, dtype, transposes, indexed, unique), alpha=0.5, beta=-2)
     hilt.check()
 
 
@@ -53,35 +71,45 @@ def test_every_index_and_transpose(transposes, dtype, device):
 @pytest.mark.parametrize(
     "shape", [(0, 8, 8), (8, 0, 8), (8, 8, 0), (1, 1, 1), (130, 257, 100), (64, 32, 5000), (3000, 264, 72), (9, 16, 24)]
 )
-def test_any_size(shape, transposes, device):
+def test_any_size(shape, transposes, routed):
     for unique in (False, True):
-        assert_exact(*operands(*shape, device, torch.bfloat16, transposes, unique=unique), beta=2)
+        assert_exact(*operands(*shape, routed, torch.float16, transposes, unique=unique), beta=2)
 
 
 @pytest.mark.parametrize("transposes", FLAGS)
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout(layout, transposes, device):
-    matrices, options = operands(72, 64, 48, device, transposes=transposes, indexed=(True, False, True), unique=True)
+def test_any_layout(layout, transposes, routed):
+    matrices, options = operands(72, 64, 48, routed, transposes=transposes, indexed=(True, False, True), unique=True)
     options["a_index"] = options["a_index"].repeat_interleave(2)[::2]
     assert_exact([LAYOUTS[layout](each) for each in matrices], options)
 
 
 @pytest.mark.parametrize(("transpose_a", "unique"), FLAGS)
-def test_an_fp32_out_and_a_beta_of_zero_that_does_not_read_it(transpose_a, unique, device):
-    (a, b, out), options = operands(70, 64, 64, device, transposes=(transpose_a, False), unique=unique)
+def test_an_fp32_out_and_a_beta_of_zero_that_does_not_read_it(transpose_a, unique, routed):
+    (a, b, out), options = operands(70, 64, 64, routed, transposes=(transpose_a, False), unique=unique)
     assert_exact([a, b, torch.full_like(out, torch.nan, dtype=torch.float32)], options, beta=0)
     assert_exact([a, b, out.float()], options, alpha=4097)
 
 
 @pytest.mark.parametrize("unique", [False, True])
-def test_sums_stay_in_fp32_at_a_width_that_is_not_aligned(unique, device):
-    a, index = torch.full((5, 72), 33.0, dtype=torch.float16, device=device), torch.arange(5, device=device)
-    out = hilt.gather_gemm_scatter(a, a.t(), torch.zeros(5, 5, device=device), out_index=index, unique_out=unique)
+def test_sums_stay_in_fp32_at_a_width_that_is_not_aligned(unique, routed):
+    a, index = torch.full((5, 72), 33.0, dtype=torch.float16, device=routed), torch.arange(5, device=routed)
+    out = hilt.gather_gemm_scatter(a, a.t(), torch.zeros(5, 5, device=routed), out_index=index, unique_out=unique)
     assert (out == 72 * 33 * 33).all()  # Past fp16's range.
 
 
-def test_out_may_be_an_operand(device):
-    (a, b, _), options = operands(3000, 64, 64, device, unique=True)
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [3, 8, 72])
+@pytest.mark.parametrize("count", [33, 2048, 2049, 24_576, 24_577, 262_144, 262_145])
+def test_repeats_of_any_length(count, n):
+    a, b = integers(count, 8, device="cuda", dtype=torch.float16), integers(8, n, device="cuda", dtype=torch.float16)
+    for rows, skew in [(1, 1), (300, 1), (count, 1), (300_000, 12)]:
+        index = (torch.rand(count, device="cuda", dtype=torch.float64) ** skew * rows).long()
+        assert_exact([a, b, integers(rows, n, device="cuda", dtype=torch.float32)], {"out_index": index}, beta=2)
+
+
+def test_out_may_be_an_operand(routed):
+    (a, b, _), options = operands(3000, 64, 64, routed, unique=True)
     assert_exact([a, b, a], options)
 
 
@@ -145,17 +173,28 @@ def test_bad_arguments(change, error, message, device):
 
 @pytest.mark.parametrize(("transpose_a", "unique"), FLAGS)
 @pytest.mark.parametrize(("name", "value"), [("a", 2**32), ("a", -1), ("b", 69), ("out", 69)])
-def test_an_index_out_of_range_is_never_silent(name, value, transpose_a, unique, device):
-    (a, b, out), options = operands(64, 64, 64, device, transposes=(transpose_a, False), unique=unique)
+@pytest.mark.parametrize("n", [64, 13])
+def test_an_index_out_of_range_is_never_silent(n, name, value, transpose_a, unique, routed):
+    (a, b, out), options = operands(64, n, 64, routed, transposes=(transpose_a, False), unique=unique)
     options[f"{name}_index"][3] = value
     with pytest.raises(IndexError, match=r"out of range|_index holds"):
         hilt.gather_gemm_scatter(a, b, out, **options)
         hilt.check()
-    if device == "cuda":
+    if routed == "cuda":
         rows = options["out_index"].tolist()
         spoiled = set() if name == "out" else {rows[3]} if name == "a" and not transpose_a else set(rows)
-        assert out.isnan().sum(1).tolist() == [64 * (row in spoiled) for row in range(69)]
+        assert out.isnan().sum(1).tolist() == [n * (row in spoiled) for row in range(69)]
     hilt.check()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [5000, 30_000, 270_000])
+def test_a_long_index_drops_only_the_rows_out_of_range(count):
+    out, index = torch.zeros(256, 8, device="cuda"), torch.randint(-9, 300, (count,), device="cuda")
+    hilt.gather_gemm_scatter(out.new_ones(count, 1), out.new_ones(1, 8), out, out_index=index)
+    with pytest.raises(IndexError, match="out of range"):
+        hilt.check()
+    assert out[:, 0].tolist() == index[index >= 0].bincount()[:256].tolist()
 
 
 @pytest.mark.gpu
@@ -172,10 +211,10 @@ def test_a_graph_follows_its_inputs_and_repeats_its_bits(transpose_a):
         assert_same(out, expected)
 
 
-def test_every_count_of_rows(device):
+def test_every_count_of_rows(routed):
     for m, transpose_a in itertools.product(range(1, 131), (False, True)):
         shape = (32, 32, m) if transpose_a else (m, 32, 32)
-        assert_exact(*operands(*shape, device, transposes=(transpose_a, False), unique=True), beta=m % 2)
+        assert_exact(*operands(*shape, routed, transposes=(transpose_a, False), unique=True), beta=m % 2)
 
 
 @pytest.mark.gpu

@@ -1,5 +1,7 @@
 """A trial accepts the op's own result, and no result with a fault in it."""
 
+from dataclasses import replace
+
 import pytest
 from hilt.profile.candidates import Catalogue
 from hilt.profile.fields import PARSERS, expand
@@ -37,7 +39,10 @@ def test_trial(device, workload):
         peer, _ = willing_peer(trial)
         if peer.same_result:
             torch.testing.assert_close(peer.calls()[0](), out, rtol=0.05, atol=0.05 * float(out.double().abs().max()))
-        if device == "cuda":
+    if device == "cuda":
+        if workload.operation == "gather_gemm_scatter":  # A shallower one runs none of the kernels that can be tuned.
+            workload = replace(workload, k=512)
+        with prepared(workload, Inputs(device=device, copies=2)) as trial:
             assert list(dispatched(trial)) == [Catalogue.of().expected_problem(workload)]
 
 

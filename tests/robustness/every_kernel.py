@@ -14,6 +14,7 @@ import hilt
 import hilt.spconv as spconv
 from cast_helpers import varied
 from helpers import assert_same, exact_quantized, integers, tf32_allowed
+from hilt.spconv.utils import PointToVoxel
 from kernels.test_cast_catalogue import DTYPES, LAST, ON_THE_WAY
 from kernels.test_gemm_kernels import DTYPES as ELEMENTS
 from kernels.test_gemm_kernels import OPTIONS, PLAIN, format_of
@@ -120,12 +121,23 @@ def sparse_problem(kind, dtype, inputs=8, outputs=8, voxels=301, kernel=3):
 
 
 @functools.cache
-def indexed_product(dtype):
+def indexed_product(dtype, count=77):
     def call(a, b, out, a_index, out_index):
         return hilt.gather_gemm_scatter(a, b, out.clone(), a_index=a_index, out_index=out_index)
 
-    matrices = (integers(*shape, device="cpu", dtype=dtype) for shape in ((50, 21), (21, 13), (40, 13)))
-    return Problem(call, *matrices, torch.randint(50, (77,)), torch.randint(40, (77,)))
+    matrices = (integers(*shape, device="cpu", dtype=dtype) for shape in ((50, 21), (21, 13), (count // 2, 13)))
+    return Problem(call, *matrices, torch.randint(50, (count,)), (torch.rand(count) ** 3 * (count // 2)).long())
+
+
+def global_pooling(dtype, channels):
+    def call(features, indices):
+        return spconv.SparseGlobalMaxPool()(spconv.SparseConvTensor(features, indices, GRID, 3))
+
+    return Problem(call, integers(901, channels, device="cpu", dtype=dtype), random_voxels(901, GRID))
+
+
+def voxelize(points):
+    return PointToVoxel([0.3] * 3, [-2, -2, -2, 2, 2, 2], 5, 500, 3, points.device).generate_voxel_with_id(points)
 
 
 def sparse_problems(label, dtype, lean):
@@ -135,10 +147,19 @@ def sparse_problems(label, dtype, lean):
         return [sparse_problem("subm", dtype, *channels, *((101, (1, 3, 3)) if lean else ()))]
     if label in ("sparse_pool", "sparse_norm"):
         return [sparse_problem(label.removeprefix("sparse_"), dtype)]
+    if label == "sparse_global_pool":
+        return [global_pooling(dtype, channels) for channels in (5, 72)]
+    if label.endswith("_voxels"):
+        return [Problem(voxelize, torch.randn(count, 5)) for count in (301, 6201)]
     if label.endswith("scalar"):
         return [sparse_problem("depthwise", dtype, 5, 10)]
-    if label in ("sparse_indices", "sparse_sort_keys", "sparse_scatter"):
-        return [indexed_product(dtype), sparse_problem("strided", dtype)]
+    if label == "sparse_sort_keys":
+        return [indexed_product(dtype, 263_001)]
+    if label in ("sparse_gathered", "sparse_prepare", "sparse_scatter"):
+        return [
+            *(indexed_product(dtype, count) for count in (77, 2201, 24_601)),
+            sparse_problem("strided", dtype, 3, 5),
+        ]
     return [sparse_problem("strided", dtype, 3, 5), sparse_problem("subm", dtype, 19, 21)]
 
 

@@ -10,11 +10,8 @@ RACE = r"Race reported .*kernel_entry<hilt::{}<"
 EXPLAINED = [
     (r"_gemm_.*_(persistent|collective)_", r"Uninitialized .* by cudaMemcpy source", "initcheck misses TMA's stores"),
     (r"_repack", UNWRITTEN.format(16, "gemm::MmaGemm"), "initcheck counts the bytes that cp.async fills with zeros"),
-    (r"_persistent_", UNWRITTEN.format(r"\S+", "sparse::PersistentRows"), "a bulk copy takes entries that masks hide"),
-    (r"_scalar_|_f64", UNWRITTEN.format(16, "sparse::Reduce"), "a row's padding is summed and then dropped"),
     (r"_gate_|_repack", RACE.format("gemm::SplitGemm"), "a volatile flag ends the product's prefetching"),
     (r"sm90_gemm_.*(block|block2d|mx|nv)_", RACE.format(r"gemm::\w+"), "one lane frees scales for a converged warp"),
-    (r"_rows_persistent_", RACE.format("sparse::PersistentRows"), "racecheck misses a __syncwarp that became a NOP"),
 ]
 NOT_A_FINDING = r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY|Target application|Error: process|Warning: Error buffer overflow)"
 

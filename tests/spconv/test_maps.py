@@ -3,6 +3,7 @@
 import hilt.spconv as spconv
 import pytest
 from helpers import assert_same
+from hilt.bench.clouds import simulated_sweep, voxelize
 from sparse_helpers import assert_all_same, output_and_gradients, random_voxels, sparse_input, with_integers
 
 import torch
@@ -31,6 +32,15 @@ def test_the_gpu_agrees_with_the_cpu(count, cells, side):
     x = spconv.SparseConvTensor(x.features.cuda(), indices.cuda(), x.spatial_shape, 2)
     assert_all_same(output_and_gradients(layers.cuda(), x)[:2], expected)
     assert_same(layers[1](x).indices, coarse)
+
+
+@pytest.mark.gpu
+def test_rows_are_ordered_so_that_a_granule_wastes_little():
+    indices, shape = voxelize(simulated_sweep(), 0.1, 1)
+    x = spconv.SparseConvTensor(torch.zeros(len(indices), 1).cuda(), indices.cuda(), shape, 1)
+    table = spconv.SubMConv3d(1, 1, 3, indice_key="k").cuda()(x).indice_dict["k"].table
+    masks = table.entries[-((len(indices) + 31) // 32) :].tolist()
+    assert 32 * sum(mask.bit_count() for mask in masks) < 1.44 * table.pairs()[:, 0, 0].sum()
 
 
 @pytest.mark.gpu

@@ -51,6 +51,15 @@ def test_pooling_counts_only_occupied_cells(window, average, dtype, device):
     torch.testing.assert_close(torch.autograd.grad(y.features, x.features, grad)[0], wanted.to(dtype))
 
 
+@pytest.mark.parametrize("count", [20, 900])
+def test_dense_and_its_gradient_on_an_empty_and_a_crowded_grid(count, device):
+    x = sparse_input(3, device, count=count)
+    grid = x.dense()
+    assert grid.is_contiguous()
+    assert_same(grid.movedim(1, -1), x.to_sparse_coo().to_dense())
+    assert_same(torch.autograd.grad(grid, x.features, 2 * grid.detach())[0], 2 * x.features.detach())
+
+
 def test_pooling_keeps_nan(device):
     x = sparse_input(1, device, count=1008)
     x.features.data[x.indices.sum(1) == 1] = torch.nan
@@ -68,6 +77,17 @@ def test_global_pooling(layer, reduce, device):
     out, expected = layer()(x), torch.stack([*rows, torch.zeros_like(rows[0])])
     torch.testing.assert_close(out, expected)
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x.features) for each in (out, expected)))
+
+
+@pytest.mark.parametrize("layer", [spconv.SparseGlobalMaxPool, spconv.SparseGlobalAvgPool])
+@pytest.mark.parametrize(("channels", "batch_size", "ordered"), [(3, 1, True), (72, 7, True), (16, 600, False)])
+def test_global_pooling_of_many_rows(channels, batch_size, ordered, layer, device):
+    samples, features = torch.randint(batch_size, (30_011,)), torch.randn(30_011, channels)
+    indices = torch.stack([samples.sort()[0] if ordered else samples, torch.arange(len(samples))], 1).int()
+    reduce = torch.mean if layer is spconv.SparseGlobalAvgPool else torch.amax
+    expected = torch.stack([reduce(features[indices[:, 0] == sample], 0) for sample in range(batch_size)])
+    x = spconv.SparseConvTensor(features.to(device), indices.to(device), [len(samples)], batch_size)
+    torch.testing.assert_close(layer()(x).cpu(), expected)
 
 
 def test_sequential_names_its_modules_and_skips_plain_ones_without_voxels(device):

@@ -29,13 +29,22 @@ def test_known_voxels(device):
     assert gather_features_by_pc_voxel_id(counts, numbers, 9).tolist() == [2, 9, 1, 2, 9, 2, 9]
 
 
-@pytest.mark.parametrize("count", [0, 1, 5000])
+@pytest.mark.parametrize("count", [0, 1, 5000, 70_001])
 @pytest.mark.parametrize("empty_mean", [False, True])
 def test_the_native_voxelizer_and_the_gpu_match_the_definition(count, empty_mean, device):
     points, grid = torch.randn(5, count).t() * 2, ([0.3, 0.7, 0.1], GRID[1])
-    expected = PointToVoxel(*grid, 5, 700, 3)._by_sorting(points, empty_mean)
+    expected = PointToVoxel(*grid, 5, 700, 3)._in_steps(points, empty_mean)
     actual = PointToVoxel(*grid, 5, 700, 3, device).generate_voxel_with_id(points.to(device), empty_mean=empty_mean)
     assert_all_same(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("dims", "size"), [(1, 0.01), (2, 2.0), (3, 1e-4), (4, 0.25)])
+def test_any_grid_and_dtype(dims, size, dtype, device):
+    points, grid = torch.randn(9000, 4).to(dtype).repeat(2, 1), ([size] * dims, [-2] * dims + [2] * dims)
+    expected = PointToVoxel(*grid, 4, 10**6, 33)._in_steps(points, False)
+    assert expected[2].sum() == expected[3][expected[3] >= 0].bincount().clamp(max=33).sum() > 0
+    assert_all_same(PointToVoxel(*grid, 4, 10**6, 33, device).generate_voxel_with_id(points.to(device)), expected)
 
 
 def test_in_forked_workers():

@@ -51,6 +51,11 @@ def simulated_sweep(beams: int = 64, steps: int = 2650) -> Tensor:
     return torch.stack([reach * yaw.cos(), reach * yaw.sin(), reach * pitch.tan()], -1).flatten(0, 1)
 
 
+def points_of(args: argparse.Namespace) -> Tensor:
+    points: Tensor = simulated_sweep() if args.cloud is None else args.cloud
+    return points
+
+
 def voxelize(points: Tensor, size: float, batch_size: int) -> tuple[Tensor, list[int]]:
     """Indices in order of each voxel's first point, repeated for every sample, and their spatial shape."""
     cells = (points.double() / size).floor().flip(1)
@@ -61,7 +66,7 @@ def voxelize(points: Tensor, size: float, batch_size: int) -> tuple[Tensor, list
         )
     shape = [int(extent) + 1 for extent in cells.amax(0)]
     keys = keys_of(cells.long(), shape)
-    cells = cells[lowest_places(keys, keys) == torch.arange(len(keys))].int()
+    cells = cells[lowest_places(keys, keys) == torch.arange(len(keys), device=keys.device)].int()
     return torch.cat([torch.nn.functional.pad(cells, (1, 0), value=sample) for sample in range(batch_size)]), shape
 
 

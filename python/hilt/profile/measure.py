@@ -80,16 +80,18 @@ def _in_one_graph(calls: Sequence[Call], effort: Effort) -> list[Call]:
 def profile(
     workload: Workload,
     catalogue: Catalogue,
-    plans_for: Callable[[str, Plan], list[Plan]],
+    plans_for: Callable[[str, Plan | None], list[Plan]],
     inputs: Inputs,
     effort: Effort,
 ) -> Iterator[Measurement]:
     """The peer comes first."""
     ceilings()
     with prepared(workload, inputs) as trial:
-        problem, chosen = next(iter(dispatched(trial).items()))  # Of a product that runs in panels, the first.
+        # Of a product that runs in panels, the first. A small gather_gemm_scatter runs none of the kernels.
+        expected, seen = catalogue.expected_problem(workload), dispatched(trial)
+        problem = next(iter(seen), expected)
+        chosen = seen.get(problem)
         plans, graphs, samplers = plans_for(problem, chosen), Graphs(), {}
-        expected = catalogue.expected_problem(workload)
         if fields_of(expected)[1].get("b") != fields_of(problem)[1].get("b"):  # Dispatch decodes B ahead; these do not.
             plans += plans_for(expected, chosen)
         floor = roofline_us(workload, trial)

@@ -127,6 +127,26 @@ class _Pooling(torch.autograd.Function):
         return _only_representatives(grad, ctx.back.repeated_inputs), None, None, None
 
 
+class _GlobalPooling(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, samples: Tensor, batch_size: int, average: bool) -> Tensor:
+        out: Tensor
+        out, counts = ops.global_pool_op(features, samples, batch_size, average)
+        ctx.save_for_backward(samples, counts, *(() if average else (features, out)))
+        return out
+
+    @staticmethod
+    @gradients.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        samples, counts, *maxima = ctx.saved_tensors
+        rows, shares = samples.clamp(0, grad.shape[0] - 1), grad.to(sum_dtype(grad.dtype)) / counts
+        if not maxima:
+            return shares.to(grad.dtype).index_select(0, rows), None, None, None
+        wins = maxima[0] == maxima[1].index_select(0, rows)  # Equal maxima share the gradient.
+        shares = shares / ops.global_pool_op(wins.to(shares.dtype), samples, grad.shape[0], True)[0]
+        return shares.to(grad.dtype).index_select(0, rows) * wins, None, None, None
+
+
 class _SumRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, source: Tensor, index: Tensor, rows: int) -> Tensor:
@@ -141,6 +161,7 @@ class _SumRows(torch.autograd.Function):
 
 _differentiable_convolution: Callable[..., Tensor] = _Convolution.apply
 _differentiable_pooling: Callable[..., Tensor] = _Pooling.apply
+_differentiable_global_pooling: Callable[..., Tensor] = _GlobalPooling.apply
 differentiable_sum_rows: Callable[[Tensor, Tensor, int], Tensor] = _SumRows.apply
 
 
@@ -180,5 +201,12 @@ def pool(features: Tensor, map: SparseMap, average: bool) -> Tensor:
     if gradients.wanted(features):
         _refuse_padding(table)
         return _differentiable_pooling(features, table, map.way_back(), average)
-    out: Tensor = ops.pool_op(features, table.order, table.entries, map.taps, average, table.fault)[0]
+    out: Tensor = ops.pool_op(features, table.order, table.entries, map.taps, average, table.fault, False)[0]
+    return out
+
+
+def pool_samples(features: Tensor, samples: Tensor, batch_size: int, average: bool) -> Tensor:
+    if gradients.wanted(features):
+        return _differentiable_global_pooling(features, samples, batch_size, average)
+    out: Tensor = ops.global_pool_op(features, samples, batch_size, average)[0]
     return out

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _checks as check
+from ..ops.precision import autocast_dtype
 from ..ops.sparse import identity_table
 from .autograd import convolve, convolve_with_tail
 from .core import ConvAlgo, SparseConvTensor
@@ -17,10 +18,8 @@ from .window import expand
 
 
 def _autocast_dtype(features: Tensor, weight: Tensor) -> torch.dtype | None:
-    device_type = "cuda" if features.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device_type) and torch.float64 not in (features.dtype, weight.dtype):
-        return torch.get_autocast_dtype(device_type)
-    return None
+    dtype = autocast_dtype(features)
+    return None if dtype is None or torch.float64 in (features.dtype, weight.dtype) else dtype
 
 
 class SparseConvolution(WindowLayer):

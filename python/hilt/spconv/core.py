@@ -133,8 +133,23 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """[batch, C, *spatial_shape], or with C last. The lowest row stands for a cell that several rows name."""
-        features, background = self.checked_features(), self.zero_if_inside()
-        extents, channels = (self.batch_size, *self.spatial_shape), features.shape[1]
+        features, extents = self.checked_features(), (self.batch_size, *self.spatial_shape)
+        may_check = passes.current.fixed is None and may_wait(self.indices)
+        if may_check:
+            self.require_inside()
+        if may_check and self._voxels is not None and self._voxels.representatives is None:  # No cell repeats.
+            samples, *cells = self.indices.t().to(torch.int64, memory_format=torch.contiguous_format)
+            if channels_first and 8 * len(samples) < math.prod(extents):  # Few writes cost less than a transpose.
+                grid = features.new_zeros((extents[0], features.shape[1], *extents[1:]))
+                grid[(samples, slice(None), *cells)] = features
+                return grid
+            grid = features.new_zeros((*extents, features.shape[1])).index_put_((samples, *cells), features)
+        else:
+            grid = self._dense_from_lowest_rows(features, extents)
+        return grid.movedim(-1, 1).contiguous() if channels_first else grid
+
+    def _dense_from_lowest_rows(self, features: Tensor, extents: tuple[int, ...]) -> Tensor:
+        background, channels = self.zero_if_inside(), features.shape[1]
         cells, keys = math.prod(extents), self.indices[:, 0].long()
         for axis, extent in enumerate(self.spatial_shape, 1):
             keys = keys * extent + self.indices[:, axis]
@@ -142,8 +157,7 @@ class SparseConvTensor:
         rows = torch.arange(features.shape[0], device=features.device)
         lowest = rows.new_empty(cells + 1).scatter_reduce_(0, keys, rows, "amin", include_self=False)
         grid = background.expand(cells + 1, channels).clone()  # Other rows, and padding, go to one extra cell.
-        grid = grid.index_copy_(0, keys.where(lowest[keys] == rows, cells), features)[:cells].view(*extents, channels)
-        return grid.movedim(-1, 1).contiguous() if channels_first else grid
+        return grid.index_copy_(0, keys.where(lowest[keys] == rows, cells), features)[:cells].view(*extents, channels)
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":

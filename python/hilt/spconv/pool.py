@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _checks as check
-from ..reference.sparse import PADDING
-from .autograd import differentiable_sum_rows, pool
+from .autograd import pool, pool_samples
 from .core import ConvAlgo, SparseConvTensor
 from .layer import SparseModule, WindowLayer
 
@@ -48,36 +46,22 @@ class SparseAvgPool(SparsePool):
 class _GlobalPool(SparseModule):
     """Returns [batch_size, C], with zeros for a sample that has no voxels."""
 
+    average: bool
+
     def forward(self, input: SparseConvTensor) -> Tensor:
         check.instance("input", input, SparseConvTensor, "a SparseConvTensor")
-        features = input.checked_features()
-        samples, size = input.indices[:, 0].long(), input.batch_size
-        samples = samples.clamp(0, size - 1).masked_fill(samples == PADDING, size)  # Padding is one extra sample.
-        return self.reduce(features, samples, size + 1)[:size] + input.zero_if_inside()
-
-    def reduce(self, features: Tensor, samples: Tensor, batch_size: int) -> Tensor:
-        raise NotImplementedError
+        features, zero = input.checked_features(), input.zero_if_inside()
+        if features.shape[1] == 0:
+            return features.sum(0).expand(input.batch_size, 0)
+        return pool_samples(features, input.indices[:, 0], input.batch_size, self.average) + zero
 
 
 class SparseGlobalMaxPool(_GlobalPool):
-    def reduce(self, features: Tensor, samples: Tensor, batch_size: int) -> Tensor:
-        # The gradient is shared among equal maxima, and a start of zero would count as one of them.
-        start = features.new_full((batch_size, features.shape[1]), -torch.inf)
-        largest = start.scatter_reduce(0, samples[:, None].expand_as(features), features, "amax")
-        return largest.where(_counts(samples, batch_size) > 0, 0)
+    average = False
 
 
 class SparseGlobalAvgPool(_GlobalPool):
-    PARTS = 256  # A sum of rows is serial, so each sample is summed in this many parts.
-
-    def reduce(self, features: Tensor, samples: Tensor, batch_size: int) -> Tensor:
-        parts = samples * self.PARTS + torch.arange(samples.shape[0], device=samples.device) % self.PARTS
-        sums = differentiable_sum_rows(features, parts, batch_size * self.PARTS).unflatten(0, (batch_size, self.PARTS))
-        return torch.div(sums.sum(1), _counts(samples, batch_size).clamp(min=1)).to(features.dtype)
-
-
-def _counts(samples: Tensor, batch_size: int) -> Tensor:
-    return samples.new_zeros(batch_size).index_add_(0, samples, torch.ones_like(samples))[:, None]
+    average = True
 
 
 class SparseMaxPool1d(SparseMaxPool):

@@ -3,13 +3,16 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _checks as check
 from .. import _native
-from ..reference.sparse import MAX_DIMS, keys_of, lowest_places
+from ..ops import points as ops
+from ..reference import points as reference
+from ..reference.sparse import MAX_DIMS
 from .window import LARGEST_EXTENT, expand
 
 Voxelized = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -87,11 +90,7 @@ class PointToVoxel:
             raise ValueError(f"pc is on {pc.device}, but must be on this voxelizer's device, {self.device}")
         if pc.is_cpu and pc.dtype == torch.float32 and _native.available():
             return self._in_one_thread(pc.detach().contiguous(), empty_mean)
-        return self._by_sorting(pc.detach(), empty_mean)
-
-    def _empty_voxels(self, pc: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        contents = pc.new_empty((count, self.max_num_points_per_voxel, pc.shape[1]), dtype=torch.float32)
-        return contents, pc.new_empty((count, self.ndim), dtype=torch.int32), pc.new_empty(count, dtype=torch.int32)
+        return self._in_steps(pc.detach(), empty_mean)
 
     def _in_one_thread(self, pc: Tensor, empty_mean: bool) -> Voxelized:
         runtime, size = _native.libraries().runtime, ctypes.c_int64
@@ -102,29 +101,21 @@ class PointToVoxel:
         count = runtime.hilt_number_voxels(cloud, size(min(self.max_num_voxels, len(pc))), _address(numbers))
         if count < 0:
             raise MemoryError(f"there is not enough memory to voxelize {len(pc)} points")
-        voxels = self._empty_voxels(pc, count)
+        contents = pc.new_empty(count, self.max_num_points_per_voxel, pc.shape[1])
+        voxels = contents, pc.new_empty(count, self.ndim, dtype=torch.int32), pc.new_empty(count, dtype=torch.int32)
         limit = size(self.max_num_points_per_voxel)
         runtime.hilt_fill_voxels(cloud, _address(numbers), size(count), limit, int(empty_mean), *map(_address, voxels))
         return *voxels, numbers
 
-    def _by_sorting(self, pc: Tensor, empty_mean: bool) -> Voxelized:
-        """The definition, in PyTorch's own ops, which also serves the GPU."""
-        pc = pc if pc.dtype == torch.float64 else pc.float()
-        places = (pc[:, : self.ndim].flip(1) - pc.new_tensor(self.coors_range[: self.ndim])) / pc.new_tensor(self.vsize)
-        cells = places.nan_to_num(-1).clamp(-1, LARGEST_EXTENT).floor().int()
-        keys, rows = keys_of(cells, self.grid_size), torch.arange(len(pc), device=pc.device)
-        firsts = lowest_places(keys, keys)
-        numbers = ((firsts == rows).cumsum(0) - 1)[firsts]
-        numbers = numbers.where((firsts >= 0) & (numbers < self.max_num_voxels), -1)
-
-        ordered, order = numbers.sort(stable=True)
-        ranks = rows - torch.searchsorted(ordered, ordered)
-        kept = ((ordered >= 0) & (ranks < self.max_num_points_per_voxel)).nonzero()[:, 0]
-        ordered, order, ranks = ordered[kept], order[kept], ranks[kept]
-        contents, coordinates, counts = self._empty_voxels(pc, int(ordered[-1]) + 1 if len(kept) else 0)
-        contents.zero_()[ordered, ranks] = pc[order].float()
-        coordinates[ordered] = cells[order]
-        counts.zero_().index_add_(0, ordered, torch.ones_like(ordered, dtype=torch.int32))
+    def _in_steps(self, pc: Tensor, empty_mean: bool) -> Voxelized:
+        steps: Any = reference if pc.dtype == torch.float64 else ops
+        pc = pc if pc.dtype == torch.float64 else pc.float().contiguous()
+        axes = list(zip(self.coors_range, self.vsize, self.grid_size, strict=False))[::-1]
+        grid = torch.tensor(axes, dtype=torch.float64, device="cpu")
+        numbers, cells = steps.number_voxels(pc, grid, self.max_num_voxels)
+        shape = min(int(cells), self.max_num_voxels), self.max_num_points_per_voxel, pc.shape[1]
+        contents = pc.new_zeros(shape, dtype=torch.float32)
+        coordinates, counts = steps.fill_voxels(contents, pc, grid, numbers)
         if empty_mean:
             means = contents.sum(1, keepdim=True, dtype=torch.float64) / counts[:, None, None]
             used = torch.arange(contents.shape[1], device=pc.device) < counts[:, None]

@@ -37,12 +37,18 @@ HILT_API void sparse_conv_filter_gradient(const Context& context, const Matrix& 
 
 enum class Pooling : int32_t { Max, Average };
 
-// `record` is for the gradient: the row of each maximum, [rows, channels], or the count of neighbours, [rows].
+// `record` is for the gradient: the row of each maximum, [rows, channels], or the count of neighbours, [rows]. It
+// may be null.
 HILT_API void sparse_pool(const Context& context, Pooling pooling, const Matrix& features, const NeighbourTable& table,
                           int32_t* record, const Matrix& out);
 
 // `table` leads from the pooling's inputs to its outputs.
 HILT_API void sparse_pool_gradient(const Context& context, Pooling pooling, const Matrix& out_gradient,
                                    const NeighbourTable& table, int32_t* record, const Matrix& out);
+
+// out[sample] pools the rows of that sample, or is zero if `counts` finds none. `samples` has an int32 for each row,
+// and a row whose sample is out of range is left out.
+HILT_API void sparse_global_pool(const Context& context, Pooling pooling, const Matrix& features, const Vector& samples,
+                                 const Matrix& out, int32_t* counts);
 
 }  // namespace hilt

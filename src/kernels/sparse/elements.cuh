@@ -12,6 +12,31 @@ using Element = std::conditional_t<D == DType::F64, double, Float<D>>;
 template <DType D>
 using Sum = Element<sum_type(D)>;
 
+// Adjacent elements that are read or written at once.
+template <class T, int Count = kRun>
+struct alignas(Count * sizeof(T) < 16 ? 8 : 16) Run {
+  T values[Count];
+
+  template <class To>
+  __device__ __forceinline__ Run<To, Count> as() const {
+    Run<To, Count> run;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      if constexpr (sizeof(T) == 2) {
+        run.values[i] = static_cast<To>(static_cast<float>(values[i]));
+      } else {
+        run.values[i] = static_cast<To>(values[i]);
+      }
+    }
+    return run;
+  }
+
+  __device__ __forceinline__ void operator+=(const Run& other) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] += other.values[i];
+  }
+};
+
 template <class Body>
 __device__ __forceinline__ void with_element_type(DType dtype, Body body) {
   if (dtype == DType::F64) {
@@ -48,15 +73,42 @@ __device__ __forceinline__ void store_at(const Matrix& matrix, int64_t row, int6
   with_element_type(matrix.dtype, [&]<class T>(T) { element<T>(matrix, row, col) = static_cast<T>(value); });
 }
 
-// The row that an index names, or -1 after reporting that it is out of range.
-__device__ __forceinline__ int64_t checked_row(const Index& index, int64_t i) {
+// Replaces each place by the row that the index names there, or by -1 after reporting that it is out of range.
+template <int Count>
+__device__ __forceinline__ void look_up(const Index& index, int (&places)[Count]) {
   const Vector& values = index.values;
-  if (!values.data) return i;
-  const int64_t row = values.dtype == DType::I64 ? static_cast<const int64_t*>(values.data)[i * values.stride]
-                                                 : static_cast<const int32_t*>(values.data)[i * values.stride];
-  if (row >= 0 && row < index.limit) return row;
-  *index.fault = 1;
-  return -1;
+  if (!values.data) return;
+  int lowest = 0;
+  const auto read = [&]<class T>(const T* data) {
+#pragma unroll
+    for (int& place : places) {
+      const int64_t row = data[place * values.stride];
+      lowest |= place = uint64_t(row) < uint64_t(index.limit) ? int(row) : -1;
+    }
+  };
+  if (values.dtype == DType::I64) {
+    read(static_cast<const int64_t*>(values.data));
+  } else {
+    read(static_cast<const int32_t*>(values.data));
+  }
+  if (lowest < 0 && index.fault) *index.fault = 1;
+}
+
+__device__ __forceinline__ int checked_row(const Index& index, int place) {
+  int places[] = {place};
+  look_up(index, places);
+  return places[0];
+}
+
+// The sum of this lane's value and those of the lanes below.
+template <class T>
+__device__ __forceinline__ T running_sum(T value) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T below = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += below;
+  }
+  return value;
 }
 
 // Calls visit(tap, row) for the neighbours of the row at one position of a table.

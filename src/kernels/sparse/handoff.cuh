@@ -84,10 +84,9 @@ struct Cursor {
         : "memory");
   }
 
-  // The warp counts as one reader.
+  // For a slot that lanes have read themselves: each counts as a reader.
   __device__ __forceinline__ void release() {
-    __syncwarp();
-    arrive_empty(slot, true);
+    ring.empty[slot].arrive();
     advance();
   }
 };

@@ -6,6 +6,7 @@
 
 #include "hilt/batch_norm.hpp"
 #include "hilt/sparse_conv.hpp"
+#include "kernels/sparse_map/op.hpp"
 
 namespace hilt::sparse {
 
@@ -65,10 +66,13 @@ struct PairOp {
     int64_t stride;
     Share* shares;  // Written for each tap.
     bool tf32;
+    // Tiled kernels, with one slot: if it has data, out = alpha * sums + beta * out takes the place of the partials.
+    Matrix out{};
+    float alpha = 1, beta = 0;
   };
 };
 
-// Adds each tap's partial sums in a fixed order, into out[row, tap * cols + col].
+// Adds each tap's partial sums in a fixed order: out[row, tap * cols + col] = alpha * sum + beta * out[...].
 struct ReduceArgs {
   static constexpr const char* kName = "sparse_reduce";
   const void* partials;
@@ -77,21 +81,74 @@ struct ReduceArgs {
   int taps;
   int ways;  // Lanes that divide the slots: a power of two up to 32.
   Matrix out;
+  double alpha, beta;
 };
 
 // A user's index into `limit` rows. Null data stands for 0, 1, 2 and so on.
 struct Index {
   Vector values;
   int64_t limit = INT64_MAX;
-  int32_t* fault = nullptr;
+  int32_t* fault = nullptr;  // If there is one, a value out of range sets it.
 };
 
-// Copies to dense rows of `out`'s type, [outputs, taps * padded inputs], with zeros as padding.
-struct PackArgs {
-  static constexpr const char* kName = "sparse_pack";
-  Filter source;
+// Copies to dense rows, [outputs, taps * padded inputs], with zeros as padding.
+struct PackJob {
+  Filter source{};
   Index output_index, input_index;
   void* out;
+};
+
+// Turns two indices into a table or a pair list with one tap.
+struct IndexJob {
+  Index neighbours, rows;
+  int64_t count = 0;
+  NeighbourTable table{};
+  Matrix out{};  // With a table: receives NaN in the rows whose neighbour is out of range.
+  PairLists pairs{};
+};
+
+// Lists the rows that an index names, with their places. A row out of range is listed as the index's limit.
+struct GroupJob {
+  static constexpr int kMostBins = 256;
+  enum class Way {
+    Compare,  // Sorts at most a Sort::kTileRows of entries, by comparing every pair. A block places 32.
+    Count,    // Sorts by counting. A block places the entries of 2^bin_bits rows.
+    List      // Leaves them in order. A block takes a Sort::kTileRows of entries.
+  };
+
+  Index index;
+  int count = 0;
+  sparse_map::Sort::Item* items = nullptr;
+  Way way = Way::List;
+  int blocks = 0, bin_bits = 0;
+  int passes = 0;
+  uint32_t* histograms = nullptr;  // Receives what that many passes of a sort start from.
+};
+
+// Any of the jobs may be empty.
+struct PrepareArgs {
+  static constexpr const char* kName = "sparse_prepare";
+  static constexpr int kMaxPacks = 3;
+  GroupJob group;
+  IndexJob indices;
+  PackJob packs[kMaxPacks];
+};
+
+// One side of a product: the matrix has the extents of what is gathered, rows x depth.
+struct Factor {
+  Matrix matrix;
+  Index rows, depth;
+};
+
+// out[out_index[i], j] = alpha * dot(the first factor's row i, the second's row j) + beta * out[out_index[i], j].
+struct GatheredArgs {
+  static constexpr const char* kName = "sparse_gathered";
+  static constexpr int kSide = 32;
+  Factor factors[2];
+  Matrix out;
+  Index out_index;  // Names no row twice.
+  double alpha, beta;
+  GroupJob group;
 };
 
 // out[index[i]] = alpha * source[i] + beta * out[index[i]].
@@ -100,27 +157,13 @@ struct ScatterArgs {
   Matrix source, out;
   Index index;
   double alpha, beta;
-  const uint32_t* sorted = nullptr;  // If rows may repeat: the index in rising order, and where each entry came from.
-  const int32_t* order = nullptr;
+  const sparse_map::Sort::Item* sorted = nullptr;  // If rows may repeat: a GroupJob's list, in rising order.
 };
 
-// Turns two indices into a table or a pair list with one tap, or the second into keys for sorting.
-struct IndexArgs {
-  static constexpr const char* kName = "sparse_indices";
-  Index neighbours, rows;
-  int64_t count;
-  NeighbourTable table{};
-  Matrix out{};  // With a table: receives NaN in the rows whose neighbour is out of range.
-  PairLists pairs{};
-  uint32_t* keys = nullptr;
-  int32_t* places = nullptr;
-};
-
-// A stable sort of keys and their places. With null scratch, it only tells how much it needs.
+// A stable sort by the low bits of the keys. With null scratch, it only tells how much it needs.
 struct SortKeysArgs {
   static constexpr const char* kName = "sparse_sort_keys";
-  uint32_t *keys, *sorted;
-  int32_t *places, *order;
+  sparse_map::Sort::Item *items, *sorted;
   int count, bits;
   void* scratch;
   size_t* scratch_bytes;
@@ -134,6 +177,27 @@ struct PoolArgs {
   NeighbourTable table;
   int32_t* record;
   Matrix out;
+};
+
+struct GlobalPoolArgs {
+  static constexpr const char* kName = "sparse_global_pool";
+  enum class Phase { Span, Parts, Join };
+
+  // Starts as zeros, which stand for no rows.
+  struct Span {
+    int32_t rows_from_first, end;
+  };
+
+  Phase phase;
+  Pooling pooling;
+  Matrix source;
+  Vector samples;
+  Span* spans;
+  int parts;
+  Matrix partials;  // [samples * parts, channels] of the sum_type.
+  int32_t* part_counts;
+  Matrix out;
+  int32_t* counts;
 };
 
 struct NormArgs {

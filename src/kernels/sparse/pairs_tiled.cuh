@@ -1,5 +1,6 @@
 // A pair product through shared memory. A block owns M x N of one tap's result and a share of that tap's pairs, whose
-// rows it gathers Lines at a time. It writes partial sums, which Reduce adds in a fixed order.
+// rows it gathers Lines at a time. It writes partial sums, which Reduce adds in a fixed order, unless
+// it has all the pairs.
 #pragma once
 
 #include "kernels/sparse/shares.cuh"
@@ -86,6 +87,28 @@ struct TiledPairs {
     PairLists::Pair pairs_[kPasses] = {};
   };
 
+  // A lane has two of every eight columns, and its sums for them lie four apart.
+  template <class T>
+  static __device__ __forceinline__ void finish_row(const Op::Args& args, int row, int col, const float* sums,
+                                                    float fault) {
+    struct alignas(2 * sizeof(T)) Two {
+      T first, second;
+    } old[Math::kCols / 8] = {};
+    Two* to = reinterpret_cast<Two*>(&element<T>(args.out, row, col));
+    const int count = ceil_div(int(args.out.cols) - col, 8);
+#pragma unroll
+    for (int j = 0; j < Math::kCols / 8; ++j) {
+      if (j < count && args.beta != 0) old[j] = to[4 * j];
+    }
+#pragma unroll
+    for (int j = 0; j < Math::kCols / 8; ++j) {
+      const auto result = [&](int i, T before) {
+        return T(args.alpha * sums[4 * j + i] + args.beta * float(before) + fault);
+      };
+      if (j < count) to[4 * j] = {result(0, old[j].first), result(1, old[j].second)};
+    }
+  }
+
   static __device__ __forceinline__ void run(const Op::Args& args) {
     const int column_tiles = ceil_div(int(args.right.cols), N), tiles = ceil_div(int(args.left.cols), M) * column_tiles;
     const int slot = blockIdx.x / tiles, tile = blockIdx.x % tiles;
@@ -106,6 +129,15 @@ struct TiledPairs {
     for (int i = 0; i < 2 * Math::kBlocks; ++i) {
       const int row = first_row + Math::first_row() + 8 * i + lane_index() / 4;
       if (row >= args.left.cols) break;
+      if (args.out.data) {
+        const float* sums = math.sums[i / 2] + i % 2 * 2;
+        if (args.out.dtype == DType::F32) {
+          finish_row<float>(args, row, col, sums, fault);
+        } else if constexpr (D != DType::F32) {
+          finish_row<Float<D>>(args, row, col, sums, fault);
+        }
+        continue;
+      }
       float* to = static_cast<float*>(args.partials) + (slot * args.left.cols + row) * args.stride + col;
 #pragma unroll
       for (int j = 0; j < Math::kCols; j += 8) {

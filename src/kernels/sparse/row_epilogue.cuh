@@ -48,7 +48,7 @@ struct RowEpilogue {
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
       if (span * kSpan >= channels) continue;
-      const auto run = *reinterpret_cast<const Run<Affine<float>>*>(affines + own + span * kSpan);
+      const auto run = *reinterpret_cast<const Run<Affine<float>, kLength>*>(affines + own + span * kSpan);
 #pragma unroll
       for (int i = 0; i < 2 * Blocks * kLength; ++i) {
         float& value = sum(span, i / kLength, i % kLength);
@@ -61,7 +61,7 @@ struct RowEpilogue {
         const int span = place % kSpans, row = place / kSpans;
         // A run that is not stored reads the first instead, since a branch would keep the loads from overlapping.
         const int64_t offset = is_stored(span, row) ? offset_in(args.ops.residual, span, row) : 0;
-        const auto run = *reinterpret_cast<const Run<Float<D>>*>(residual + offset);
+        const auto run = *reinterpret_cast<const Run<Float<D>, kLength>*>(residual + offset);
 #pragma unroll
         for (int i = 0; i < kLength; ++i) sum(span, row, i) += static_cast<float>(run.values[i]);
       }
@@ -87,15 +87,10 @@ struct RowEpilogue {
  private:
   static constexpr int kSpans = Cols / kSpan;
 
-  template <class T, int Count = kLength>
-  struct alignas(Count * sizeof(T) < 16 ? 8 : 16) Run {
-    T values[Count];
-  };
-
   template <class T>
   static __device__ __forceinline__ void store_run(T* out, float (&values)[kLength], float beta) {
     if (beta != 0) {
-      const auto old = *reinterpret_cast<const Run<T>*>(out);
+      const auto old = *reinterpret_cast<const Run<T, kLength>*>(out);
 #pragma unroll
       for (int i = 0; i < kLength; ++i) values[i] += beta * static_cast<float>(old.values[i]);
     }

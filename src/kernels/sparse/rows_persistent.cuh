@@ -81,15 +81,25 @@ struct PersistentRows {
         const uint32_t mask = 32 * lane_index() < rows ? table.granule_masks(word)[first / 32 + lane_index()] : 0;
         uint32_t taps = __reduce_or_sync(kAllLanes, mask);
         post(first, tile % params.column_tiles * N, word, taps, mask);
-        for (const int32_t* first_plane = table.neighbours(32 * word) + first; taps;) {
-          const int32_t* from = first_plane + pop_lowest(taps) * table.stride();
-          neighbours.fetch(4 * rows, [&] {
-            cute::SM90_BULK_COPY_G2S::copy(from, neighbours.barrier(), shared.neighbours[neighbours.slot], 4 * rows);
-          });
+        const uint32_t granule_taps[] = {__shfl_sync(kAllLanes, mask, lane_index() / 8),
+                                         __shfl_sync(kAllLanes, mask, 4 + lane_index() / 8)};
+        // Eight lanes copy each granule that has the tap. The entries of the others were never written.
+        for (const int32_t* first_plane = table.neighbours(32 * word) + first + 4 * lane_index(); taps;) {
+          const int bit = pop_lowest(taps);
+          const int32_t* from = first_plane + bit * table.stride();
+          const uint32_t to = __cvta_generic_to_shared(shared.neighbours[neighbours.slot] + 4 * lane_index());
+          neighbours.wait_until_empty();
+#pragma unroll
+          for (int block = 0; block < kBlocks; ++block) {
+            copy_chunk(to + 512 * block, from + 128 * block, granule_taps[block] >> bit & 1);
+          }
+          cutlass::arch::cpasync_barrier_arrive_noinc(neighbours.barrier());
+          neighbours.advance();
         }
       }
     }
     post(-1, 0, 0, 0, 0);
+    asm volatile("cp.async.wait_all;" ::: "memory");
   }
 
   static __device__ __forceinline__ void fetch_weights(const Params& params, Shared& shared) {
@@ -287,8 +297,8 @@ struct PersistentRows {
   static __device__ __forceinline__ void run(const Params& params) {
     Shared& shared = *reinterpret_cast<Shared*>(dynamic_shared());
     const bool has_residual = params.args.ops.residual.data;
-    shared.job_ring.init(32, kMultiplyWarps + kGranules + 1 + has_residual);
-    shared.neighbour_ring.init(1, kGranules);
+    shared.job_ring.init(32, 32 * (kMultiplyWarps + kGranules + 1 + has_residual));
+    shared.neighbour_ring.init(32, 32 * kGranules);
     shared.stage_ring.init(32 * kGranules + 1, kMultiplyWarps);
     if (threadIdx.x == 0) cute::prefetch_tma_descriptor(&params.weights);
     cutlass::arch::fence_barrier_init();

@@ -136,7 +136,14 @@ struct TiledRows {
     __syncthreads();
     Math math(args.tf32);
     stream.drain(math, loader);
-    Epilogue::store(args, affines + Math::first_col(), first_channel + Math::first_col(), rows, math.sums);
+    // Given math.sums itself, the compiler stores them to local memory after every product.
+    float sums[Math::kBlocks][Math::kCols / 2];
+#pragma unroll
+    for (int block = 0; block < Math::kBlocks; ++block) {
+#pragma unroll
+      for (int i = 0; i < Math::kCols / 2; ++i) sums[block][i] = math.sums[block][i];
+    }
+    Epilogue::store(args, affines + Math::first_col(), first_channel + Math::first_col(), rows, sums);
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {

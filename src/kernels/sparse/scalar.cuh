@@ -1,4 +1,4 @@
-// Kernels without tensor cores: products for narrow groups and for fp64, and pooling. A thread computes one element.
+// Products without tensor cores, for narrow groups and for fp64. A thread computes one element.
 #pragma once
 
 #include "kernels/sparse/shares.cuh"
@@ -76,47 +76,13 @@ struct ScalarPairs {
       }
       sum += run;
     }
-    static_cast<S*>(args.partials)[(slot * args.left.cols + row) * args.stride + col] = sum;
+    S* partials = static_cast<S*>(args.partials) + (slot * args.left.cols + row) * args.stride;
+    partials[col] = sum;
+    for (int64_t padding = inputs; col == 0 && padding < args.stride; ++padding) partials[padding] = 0;
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     return launch_kernel<ScalarPairs>({args.slots * tiles(args), kMaxThreads}, args, queue);
-  }
-};
-
-// A maximum is the first of its equals, or NaN if any value is. A row without neighbours gives zero.
-template <DType D>
-struct Pool : Step<Pool<D>, PoolArgs, D> {
-  using T = Element<D>;
-  using S = Sum<D>;
-
-  static int64_t threads(const PoolArgs& args) { return args.table.rows * args.out.cols; }
-
-  static __device__ __forceinline__ void run(const PoolArgs& args) {
-    const int64_t cols = args.out.cols, position = grid_thread() / cols, col = grid_thread() - position * cols;
-    if (position >= args.table.rows) return;
-    const int64_t row = args.table.order[position];
-    if (row < 0 || row >= args.out.rows) return;
-    const bool largest = args.pooling == Pooling::Max;
-    S result = 0;
-    int record = largest ? -1 : 0;
-    for_each_neighbour(args.table, position, args.source.rows, [&](int, int64_t neighbour) {
-      const S value = S(element<T>(args.source, neighbour, col));
-      if (args.gradient) {
-        result += !largest ? value / args.record[neighbour] : args.record[neighbour * cols + col] == row ? value : 0;
-      } else if (!largest) {
-        result += value;
-        ++record;
-      } else if (record < 0 || (result == result && !(value <= result))) {
-        result = value;
-        record = neighbour;
-      }
-    });
-    if (!args.gradient) {
-      if (largest || col == 0) args.record[largest ? row * cols + col : row] = record;
-      if (!largest && record) result /= record;
-    }
-    element<T>(args.out, row, col) = T(is_spoilt(args.table) ? S(NAN) : result);
   }
 };
 

@@ -35,17 +35,11 @@ __device__ __forceinline__ Assignment assign(const PairOp::Args& args, int slot,
 
   for (int base = 0, taken = 0; base < lists.taps; base += 32) {
     const int count = base ? count_of(base + lane_index()) : first_count, parts = parts_of(count, low);
-    int end = parts;
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const int below = __shfl_up_sync(kAllLanes, end, distance);
-      if (lane_index() >= distance) end += below;
-    }
-    end += taken;
+    const int end = taken + running_sum(parts);
     if (const unsigned past = __ballot_sync(kAllLanes, slot < end)) {
       const int lane = __ffs(past) - 1;
       const Share share{__shfl_sync(kAllLanes, end - parts, lane), __shfl_sync(kAllLanes, parts, lane)};
-      if (record && slot == share.first) args.shares[base + lane] = share;
+      if (record && args.shares && slot == share.first) args.shares[base + lane] = share;
       return {base + lane, __shfl_sync(kAllLanes, count, lane), slot - share.first, share.count};
     }
     taken = __shfl_sync(kAllLanes, end, 31);

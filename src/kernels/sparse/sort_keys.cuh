@@ -10,8 +10,9 @@ namespace hilt::sparse {
 
 struct SortKeys : Step<SortKeys, SortKeysArgs> {
   static cudaError_t launch(const Args& args, const Queue& queue) {
-    return cub::DeviceRadixSort::SortPairs(args.scratch, *args.scratch_bytes, args.keys, args.sorted, args.places,
-                                           args.order, args.count, 0, args.bits, queue.stream);
+    return cub::DeviceRadixSort::SortKeys(args.scratch, *args.scratch_bytes, reinterpret_cast<uint64_t*>(args.items),
+                                          reinterpret_cast<uint64_t*>(args.sorted), args.count, 0, args.bits,
+                                          queue.stream);
   }
 };
 

@@ -102,16 +102,20 @@ struct CellTable {
   const Hash& hash;
   CellOfId cell_of_id;
 
-  // Keeps the lowest id for each cell. Returns whether the cell was there already.
-  __device__ __forceinline__ bool insert(const Cell& cell, uint32_t id) const {
+  struct Inserted {
+    uint32_t slot, earlier;  // The id that the cell had, or kAbsent.
+  };
+
+  // Keeps the lowest id for each cell.
+  __device__ __forceinline__ Inserted insert(const Cell& cell, uint32_t id) const {
     const uint32_t key = key_of(cell);
     const unsigned long long entry = static_cast<unsigned long long>(key) << 32 | id;
     for (uint32_t slot = first_slot(key);; slot = next_slot(slot)) {
       const unsigned long long old = atomicCAS(hash.slots + slot, kEmpty, entry);
-      if (old == kEmpty) return false;
+      if (old == kEmpty) return {slot, kAbsent};
       if (!holds(old, key, cell)) continue;
       if (entry < old) atomicMin(hash.slots + slot, entry);
-      return true;
+      return {slot, uint32_t(old)};
     }
   }
 

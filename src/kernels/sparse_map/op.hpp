@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hilt/sparse_map.hpp"
+#include "hilt/voxelize.h"
 
 namespace hilt::sparse_map {
 
@@ -66,15 +67,25 @@ struct RepresentArgs {
 
 struct ReachArgs {
   static constexpr const char* kName = "map_reach";
-  static constexpr int kBlockRows = 256;
+  static constexpr int kBlockClaims = 256;
   enum class Phase { Claim, Count, List };
+
+  struct alignas(8) Stake {
+    uint32_t claim, slot;
+  };
+
+  constexpr int64_t claims() const { return voxels.count * choices; }
+  constexpr int64_t blocks() const { return (claims() + kBlockClaims - 1) / kBlockClaims; }
 
   Phase phase;
   Voxels voxels;
   Search search;
-  Hash hash;
-  int32_t* block_counts;  // Written by Count. List reads their running sum.
-  int32_t* row_counts;
+  int32_t periods[kMaxSparseDims]{}, runs[kMaxSparseDims]{};  // Taps that reach cells lie a period apart, one to a run.
+  uint32_t choices = 1;                                       // The most cells that one voxel can reach.
+  Hash hash{};
+  Stake* stakes = nullptr;          // [claims], written by Claim.
+  uint32_t* winners = nullptr;      // A bit for each claim of each block, written by Count.
+  int32_t* block_counts = nullptr;  // Written by Count. List reads their running sum.
   Voxels out{};
   const int32_t* count = nullptr;  // At a fixed capacity: of the cells reached, after which List pads `out`.
   FaultTargets faults{};
@@ -92,13 +103,14 @@ struct ScanArgs {
 
 struct SurveyArgs {
   static constexpr const char* kName = "map_survey";
+  static constexpr int kTapKeys = 125;
   Voxels queries;
   Search search;
-  Occupancy occupancy;
-  uint32_t* candidates;  // [words, rows]: the taps that may have a neighbour.
-  Sort::Item* items;
-  uint32_t* histogram;               // Of the lowest digit.
-  uint8_t key_bits[Sort::kKeyBits];  // The bit of the key for each tap, or for each run of taps if there are more.
+  Occupancy occupancy{};
+  uint32_t* candidates = nullptr;  // [words, rows]: the taps that may have a neighbour.
+  Sort::Item* items = nullptr;
+  uint32_t* histogram = nullptr;  // Of the lowest digit, unless the rows are not to be sorted.
+  uint32_t tap_keys[kTapKeys]{};  // The bits of the key that each tap sets, or each run of taps if there are more.
 };
 
 struct SortArgs {
@@ -131,6 +143,28 @@ struct PairArgs {
   uint32_t* row_masks;  // [words, rows].
   int32_t* starts;      // [taps, runs of 32 rows]. Written by Count. List reads their running sums.
   PairLists pairs;
+};
+
+struct NumberArgs {
+  static constexpr const char* kName = "map_number_voxels";
+  enum class Phase { Claim, Count, Number };
+
+  Phase phase;
+  HiltCloud cloud;
+  Hash hash;
+  int64_t max_voxels;
+  int64_t* numbers;
+  uint32_t* winners;  // A bit for each point that is the first in its cell, written by Count.
+  int32_t* counts;    // Of each word of those. Number reads their running sum.
+};
+
+struct FillArgs {
+  static constexpr const char* kName = "map_fill_voxels";
+  HiltCloud cloud;
+  const Sort::Item* sorted;  // Each point with its voxel, in rising order.
+  int64_t voxels, max_points;
+  float* contents;
+  int32_t *coordinates, *counts;
 };
 
 }  // namespace hilt::sparse_map

@@ -1,0 +1,56 @@
+#include "runtime/gather_gemm_route.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "kernels/common/math.hpp"
+#include "kernels/common/step.hpp"
+#include "kernels/gemm/op.hpp"
+#include "runtime/sparse_select.hpp"
+
+namespace hilt::sparse {
+namespace {
+
+template <class Op>
+bool names_one_of(const Forced& forced, const Device& device) {
+  return std::ranges::any_of(kernels_of<Op>(device), [&](auto each) { return forced.name == each.row->name; });
+}
+
+std::optional<Route> forced_route(const Device& device) {
+  const auto forced = forced_kernel(device);
+  if (!forced) return {};
+  if (names_one_of<RowOp>(*forced, device) || names_one_of<PairOp>(*forced, device)) return Route::Sparse;
+  if (names_one_of<gemm::Op>(*forced, device)) return Route::Dense;
+  if (names_one_of<StepOp<GatheredArgs>>(*forced, device)) return Route::AtOnce;
+  return {};
+}
+
+// A filtered build may lack them.
+bool has_dense_kernels(const Device& device, DType dtype) {
+  return std::ranges::any_of(kernels_of<gemm::Op>(device), [&](auto each) { return each.traits().b == dtype; });
+}
+
+}  // namespace
+
+// The thresholds are from an H100.
+Route select_route(const Device& device, DType dtype, int64_t m, int64_t n, int64_t k,
+                   const GatherGemmOptions& options) {
+  if (dtype == DType::F64 || k == 0) return options.transpose_a && k > 1024 ? Route::Sparse : Route::AtOnce;
+  if (const auto forced = forced_route(device)) return *forced;
+
+  // Sizes that are not whole runs cost the other routes a copy.
+  const bool ragged = (n | (options.transpose_a ? m : k)) % kRun;
+  const int64_t tiles = ceil_div(m, GatheredArgs::kSide) * ceil_div(n, GatheredArgs::kSide);
+  const int64_t work = (ragged ? 800 : dtype == DType::F32 ? 420 : 210) * device.multiprocessors;
+  if (k <= 416 && tiles <= work / (k + 40)) return Route::AtOnce;
+
+  // A dense GEMM is faster than the sparse products, and needs no packed b, but its rows must be copied first.
+  const bool is_exact_fp32 = dtype == DType::F32 && !options.tf32;
+  const int64_t most_rows = is_exact_fp32 ? 128 : dtype == DType::F32 ? INT64_MAX : 2048;
+  const bool pays = options.transpose_a
+                        ? !is_exact_fp32 && m * n >= 1 << 22 && k > 1024
+                        : (m <= most_rows && n * k >= 1 << 17) || (dtype != DType::F32 && k >= 1400 && n >= 1024);
+  return pays && has_dense_kernels(device, dtype) ? Route::Dense : Route::Sparse;
+}
+
+}  // namespace hilt::sparse

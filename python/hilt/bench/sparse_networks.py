@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .. import spconv
 from .case import Case, rows_agree
-from .clouds import simulated_sweep, voxelize
+from .clouds import points_of, voxelize
 from .sparse import HALF, rival_module
 from .timing import eager_us, floor_us
 
@@ -111,7 +111,7 @@ def network_case(name: str, grid: Grid) -> Case:
 
 
 def cases(args: argparse.Namespace) -> Iterator[Case]:
-    points = simulated_sweep() if args.cloud is None else args.cloud
+    points = points_of(args)
     for batch_size in (1, 4):
         indices, shape = voxelize(points, args.voxel_size, batch_size)
         grid = indices.cuda(), [extent // 32 * 32 + 64 for extent in shape], batch_size  # Room for four halvings.

@@ -1,6 +1,6 @@
 """Suites that time every op on drawn shapes, which nothing was tuned for."""
 
-from . import calls, dense, modules
+from . import calls, dense, gather_gemm, modules, sparse, voxels
 
 SUITES = {
     "wide_dense": dense.cases,
@@ -8,4 +8,7 @@ SUITES = {
     "wide_compiled": calls.compiled_cases,
     "wide_modules": modules.cases,
     "wide_growth": modules.growth_cases,
+    "wide_gather_gemm": gather_gemm.cases,
+    "wide_spconv": sparse.cases,
+    "wide_voxels": voxels.cases,
 }

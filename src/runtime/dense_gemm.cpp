@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/gemm/sum_parts_op.hpp"
 #include "runtime/gemm_collective.hpp"
 #include "runtime/gemm_epilogue.hpp"
 #include "runtime/gemm_select.hpp"
@@ -23,6 +24,8 @@ struct Product {
   GemmOptions options;
 };
 
+int at_most(int64_t most, int64_t count) { return std::min(most, count); }
+
 Matrix matrix_at(const MatrixBatch& batch, int64_t index) {
   Matrix matrix = batch.matrix;
   matrix.data = offset(matrix.data, matrix.dtype, index * batch.stride);
@@ -39,27 +42,28 @@ bool is_transposed(const MatrixBatch& batch) {
   return !has_aligned_rows(batch.matrix, batch.stride) && has_aligned_rows(batch.matrix.transposed(), batch.stride);
 }
 
-MatrixBatch dense_copy(const Context& context, const MatrixBatch& from, int64_t batch) {
-  const Matrix& in = from.matrix;
-  const int64_t count = from.stride ? batch : 1, stride = padded_cols(in), each = in.rows * stride;
-  const MatrixBatch to{{context.workspace.take(count * each * size_of(in.dtype)), in.dtype, in.rows, in.cols, stride},
-                       from.stride ? each : 0};
-  for (int64_t first = 0; first < count; first += kMaxBatch) {
-    const int run = std::min<int64_t>(kMaxBatch, count - first);
-    gemm::copy_to_aligned_rows(context, {matrix_at(from, first), matrix_at(to, first), run, from.stride, to.stride});
-  }
-  return to;
-}
-
-// An operand in a layout that the kernel reads.
+// An operand in a layout that the kernel reads: as it lies, or else in room that `prepare` fills.
 class Source {
  public:
-  Source(const Context& context, const MatrixBatch& from, int64_t batch, bool transposed)
-      : batch_(from), transposed_(transposed) {
-    if (!transposed && !from.matrix.empty() && !has_aligned_rows(from.matrix, from.stride)) {
-      batch_ = dense_copy(context, from, batch);
+  enum Layout { kRows, kColumns, kCopy };
+
+  Source(const Context& context, const MatrixBatch& from, int64_t batch, Layout layout)
+      : from_(from), batch_(from), transposed_(layout == kColumns) {
+    const Matrix& in = from.matrix;
+    if (in.empty() || transposed_ || (layout == kRows && has_aligned_rows(in, from.stride))) return;
+    copies_ = from.stride ? batch : 1;
+    const int64_t stride = padded_cols(in), each = in.rows * stride;
+    batch_ = {{context.workspace.take(copies_ * each * size_of(in.dtype)), in.dtype, in.rows, in.cols, stride},
+              from.stride ? each : 0};
+  }
+
+  static void prepare(const Context& context, const Source& a, const Source* b = nullptr) {
+    for (int64_t first = 0; first < std::max(a.copies_, b ? b->copies_ : 0); first += kMaxBatch) {
+      gemm::copy_to_aligned_rows(context, {a.copy_from(first), b ? b->copy_from(first) : cast::RepackOp::Copy{}});
     }
   }
+
+  const MatrixBatch& batch() const { return batch_; }
 
   gemm::Operand at(int64_t index, int64_t row) const {
     const Matrix matrix = matrix_at(batch_, index), stored = transposed_ ? matrix.transposed() : matrix;
@@ -74,8 +78,15 @@ class Source {
   }
 
  private:
-  MatrixBatch batch_;
+  cast::RepackOp::Copy copy_from(int64_t first) const {
+    if (first >= copies_) return {};
+    return {matrix_at(from_, first), matrix_at(batch_, first), at_most(kMaxBatch, copies_ - first), from_.stride,
+            batch_.stride};
+  }
+
+  MatrixBatch from_, batch_;
   bool transposed_;
+  int64_t copies_ = 0;
 };
 
 gemm::Epilogue epilogue_of(const Product& product, int64_t index, int64_t row, int64_t col) {
@@ -115,6 +126,19 @@ void fold_batch(Product& product) {
   a.stride = b.stride = out.stride = residual_stride = 0;
 }
 
+// The kernel takes the parts of K for a batch, and a second one adds up their fp32 outputs.
+void launch_in_parts(const Context& context, const Device& device, Kernel<gemm::Op> kernel, gemm::Op::Args args) {
+  const int64_t stride = round_up(args.n, 4), count = args.options.split;
+  auto* parts = static_cast<float*>(context.workspace.take(count * args.m * stride * sizeof(float)));
+  const gemm::SumPartsOp::Args sum{parts, args.options.split, args.m, args.n, args.epilogue};
+  args.epilogue = gemm::epilogue_at(0, 0, {}, {}, {}, {parts, DType::F32, args.m, args.n, stride});
+  args.epilogue.out_batch_stride = args.m * stride;
+  args.batch = count;
+  args.part_steps = ceil_div(ceil_div(args.k, kernel.traits().depth), count);
+  kernel.launch(args, device, context);
+  run_kernel<gemm::SumPartsOp>(context, 0, sum);
+}
+
 void multiply(const Context& context, Product product) {
   if (product.out.matrix.empty() || product.options.batch == 0) return;
   fold_batch(product);
@@ -123,11 +147,10 @@ void multiply(const Context& context, Product product) {
   const int64_t batch = product.options.batch;
   const int k = product.a.matrix.cols;
   const bool gated = product.finish.activation == Activation::Swiglu;
-  const auto run = [](int64_t first, int64_t all, int64_t most) -> int { return std::min(all - first, most); };
   // A launch counts its tiles in 32 bits.
   const int64_t layers = std::clamp<int64_t>(kMaxExtent / ceil_div(out.rows, 16) / ceil_div(out.cols, 8), 1, kMaxBatch);
-  const gemm::Problem problem{.m = run(0, out.rows, kMaxExtent),
-                              .n = int64_t{run(0, out.cols, kMaxExtent)} << gated,
+  const gemm::Problem problem{.m = at_most(kMaxExtent, out.rows),
+                              .n = int64_t{at_most(kMaxExtent, out.cols)} << gated,
                               .k = k,
                               .a = dtype,
                               .b = dtype,
@@ -135,21 +158,35 @@ void multiply(const Context& context, Product product) {
                               .gated = gated,
                               .fast_accum = false,
                               .tma_output = gemm::is_tma_output(out),
-                              .batch = run(0, batch, layers),
+                              .batch = at_most(layers, batch),
                               .a_transposed = is_transposed(product.a),
                               .b_transposed = !gated && is_transposed(product.b),
                               .tf32 = product.options.tf32 && dtype == DType::F32};
   const Device& device = device_of(context);
   const auto [kernel, options] = gemm::select_plan(problem, device);
-  const Source a(context, product.a, batch, problem.a_transposed && kernel.traits().reads_transposed_a());
-  const Source b(context, product.b, batch, problem.b_transposed && kernel.traits().reads_transposed_b());
+  const auto layout = [](bool by_columns) { return by_columns ? Source::kColumns : Source::kRows; };
+  const Source a(context, product.a, batch, layout(problem.a_transposed && kernel.traits().reads_transposed_a()));
+  const Source b(context, product.b, batch, layout(problem.b_transposed && kernel.traits().reads_transposed_b()));
+  Source::prepare(context, a, &b);
   for (int64_t index = 0; index < batch; index += layers) {
     for (int64_t col = 0; col < out.cols; col += kMaxExtent) {
       for (int64_t row = 0; row < out.rows; row += kMaxExtent) {
-        kernel.launch(
-            {a.at(index, row), b.at(index, col), run(row, out.rows, kMaxExtent), run(col, out.cols, kMaxExtent), k, row,
-             col, out.cols, epilogue_of(product, index, row, col), options, run(index, batch, layers)},
-            device, context);
+        const gemm::Op::Args args{a.at(index, row),
+                                  b.at(index, col),
+                                  at_most(kMaxExtent, out.rows - row),
+                                  at_most(kMaxExtent, out.cols - col),
+                                  k,
+                                  row,
+                                  col,
+                                  out.cols,
+                                  epilogue_of(product, index, row, col),
+                                  options,
+                                  at_most(layers, batch - index)};
+        if (kernel.traits().leaves_parts() && options.split > 1) {
+          launch_in_parts(context, device, kernel, args);
+        } else {
+          kernel.launch(args, device, context);
+        }
       }
     }
   }
@@ -187,9 +224,19 @@ void dense_gemm(const Context& context, const MatrixBatch& a, const MatrixBatch&
   }
   if (options.beta != 0 && options.batch > 0 && !out.matrix.empty()) {
     // Tiles may overlap, and the second would then read what the first wrote.
-    const MatrixBatch addend = c->matrix.data == out.matrix.data ? dense_copy(context, *c, options.batch) : *c;
-    product.finish.residual = addend.matrix;
-    product.residual_stride = addend.stride;
+    MatrixBatch addend = *c;
+    if (c->matrix.data == out.matrix.data) {
+      const Source copy(context, *c, options.batch, Source::kCopy);
+      Source::prepare(context, copy);
+      addend = copy.batch();
+    }
+    const Matrix& matrix = addend.matrix;
+    if (dtype != DType::I8 && options.beta == 1 && matrix.row_stride == 0 && addend.stride == 0) {
+      product.finish.bias = {matrix.data, matrix.dtype, n, matrix.col_stride};  // Which waits in shared memory.
+    } else {
+      product.finish.residual = matrix;
+      product.residual_stride = addend.stride;
+    }
   }
   multiply(context, product);
 }

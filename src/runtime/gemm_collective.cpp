@@ -17,8 +17,7 @@ bool collective_can_run(const Op::Traits& kernel, const Problem& problem) {
 }
 
 bool is_worth_choosing(const Op::Traits& kernel, Family family, const Problem& problem) {
-  // With few tokens, copying b for Hopper's TF32 kernels takes longer than a portable kernel's whole product.
-  if (kernel.is_dense() && problem.b_transposed && !kernel.reads_transposed_b()) return problem.m > 128;
+  if (uses_fp64(kernel, family)) return !problem.tf32;
   if (kernel.schedule != Schedule::Collective) return true;
   // Few tokens only stream the weights, which the portable kernels do with more blocks and no swizzling of scales.
   return family >= Family::Sm100 && problem.m > 32 && problem.k >= 256;

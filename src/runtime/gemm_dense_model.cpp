@@ -33,8 +33,8 @@ struct Spread {
   // slower than its best the kernel streams memory.
   double loop_time(double products, double latency, double streaming) const {
     const bool panels = reads_panels(kernel, problem);
-    const int rows = std::min(problem.m, kernel.tile_m), cols = panels ? round_up(width, kPanelSide) : width;
-    const double straddling = panels && width % kPanelSide ? 1.59 : 1;  // Such panels do not start on lines of L2.
+    const int rows = std::min(problem.m, kernel.tile_m), cols = panels ? round_up(width, kernel.depth) : width;
+    const double straddling = panels && width % kernel.depth ? 1.59 : 1;  // Such panels do not start on lines of L2.
     const double step = slower(products * (1 + 0.582 * fill), 1.13e-3 * (rows + cols * straddling));
     const double through_l2 = 6.63e-6 * blocks * steps * (rows + cols);
     const double bytes = 1.0 * problem.batch * row_bytes(problem.a, problem.k) * (problem.n + 0.246 * problem.m) +
@@ -54,7 +54,7 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int wi
   const int64_t rounds = alone ? spread.waves : ceil_div(spread.waves, 2);
   const double area = kernel.tile_m * kernel.tile_n;
   const double streaming =
-      reads_panels(kernel, problem) ? 0.022 * (width == kPanelSide && split == 1) : 0.117 * (kernel.tile_n > 64);
+      reads_panels(kernel, problem) ? 0.022 * (width == kernel.depth && split == 1) : 0.117 * (kernel.tile_n > 64);
   const double loop =
       spread.loop_time(1.31e-5 * kernel.tile_n * (kernel.tile_m + 71.5), rounds * 0.795 / options.stages, streaming);
   const double ending = 3.56e-3 * kernel.tile_m * rounds / split + 0.892 * spread.waves;
@@ -84,19 +84,50 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int mu
   return best;
 }
 
-Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
-  const Spread spread(kernel, problem, kernel.tile_n, 1, multiprocessors, multiprocessors);
+Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, int split, int multiprocessors) {
+  const Spread spread(kernel, problem, kernel.tile_n, split, multiprocessors, multiprocessors);
   const double area = kernel.tile_m * kernel.tile_n;
   const double time = 2.51 + spread.loop_time(1.26e-5 * area, 0, 0.095) + spread.waves * (0.08 + 1.16e-5 * area);
   // Multicast gains only through the power that it saves in a long run.
   return {time > 100 ? multicast_options(kernel, problem, spread.waves) : Options{}, time};
 }
 
+Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int split, int multiprocessors) {
+  const Spread spread(kernel, problem, kernel.tile_n, split, multiprocessors, multiprocessors);
+  const double area = kernel.tile_m * kernel.tile_n, rows = kernel.tile_m + kernel.tile_n;
+  const double step =
+      kernel.b == DType::F32 && !kernel.fast_accum ? 1.5e-4 * area + 2e-3 * rows : 2.8e-5 * area + 1e-3 * rows;
+  return {{}, 1 + spread.waves * (1.5 + step * spread.steps * row_bytes(kernel.b, kernel.depth) / 128)};
+}
+
+Estimate estimate_in_parts(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
+  const int64_t tiles = tiles_of(kernel, problem, kernel.tile_n);
+  Estimate best{{}, INFINITY};
+  for (int blocks : {0, multiprocessors / 2, multiprocessors, 2 * multiprocessors}) {
+    const int split = parts_for(kernel, problem, blocks / tiles);
+    auto [options, time] = (kernel.schedule == Schedule::Mma ? estimate_mma : estimate_persistent)(
+        kernel, problem, split, multiprocessors);
+    options.split = split;
+    if (split > 1) time += 2.5 + 3e-6 * split * problem.m * problem.n;
+    if (time < best.microseconds) best = {options, time};
+  }
+  return best;
+}
+
+// Of the operands that are aligned, but that this kernel cannot read as they lie.
+double turning_time(const Op::Traits& kernel, const Problem& problem) {
+  const double rows = (problem.a_transposed && !kernel.reads_transposed_a() ? problem.m : 0) +
+                      (problem.b_transposed && !kernel.reads_transposed_b() ? problem.n : 0);
+  return rows ? 1.5 + rows * problem.batch * row_bytes(problem.a, problem.k) / 1.4e6 : 0;
+}
+
 }  // namespace
 
 Estimate estimate_dense(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
-  return kernel.schedule == Schedule::Split ? estimate_split(kernel, problem, multiprocessors)
-                                            : estimate_persistent(kernel, problem, multiprocessors);
+  Estimate estimate = kernel.leaves_parts() ? estimate_in_parts(kernel, problem, multiprocessors)
+                                            : estimate_split(kernel, problem, multiprocessors);
+  estimate.microseconds += turning_time(kernel, problem);
+  return estimate;
 }
 
 }  // namespace hilt::gemm

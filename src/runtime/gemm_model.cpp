@@ -20,9 +20,7 @@ double memory_time(const Problem& p) {
 Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = tiles_of(kernel, problem, kernel.tile_n);
   const double step = 1.4e-4 * kernel.tile_m * kernel.tile_n + 2.7e-3 * (kernel.tile_m + kernel.tile_n);
-  const double lines = row_bytes(kernel.is_dense() ? kernel.b : DType::I8, round_up(problem.k, kernel.depth)) / 128.0;
-  const double pace = kernel.b == DType::F32 && !kernel.fast_accum ? 5 : 1;
-  return {{}, ceil_div(tiles, multiprocessors) * (2 + pace * step * lines)};
+  return {{}, ceil_div(tiles, multiprocessors) * (2 + step * round_up(problem.k, kernel.depth) / 128)};
 }
 
 Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int split, int multiprocessors) {
@@ -149,7 +147,7 @@ bool can_run(const Op::Traits& kernel, const Problem& problem) {
 }
 
 Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
-  if (kernel.is_dense() && kernel.schedule != Schedule::Mma) return estimate_dense(kernel, problem, multiprocessors);
+  if (kernel.is_dense()) return estimate_dense(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Split && kernel.decodes())
     return estimate_decoding(kernel, problem, multiprocessors);
   if (kernel.schedule == Schedule::Split) return estimate_split(kernel, problem, multiprocessors);
@@ -159,6 +157,7 @@ Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multipro
 }
 
 Options fit(const Op::Traits& kernel, const Problem& problem, Options options) {
+  if (kernel.leaves_parts()) options.split = parts_for(kernel, problem, options.split);
   if (kernel.schedule != Schedule::Split) return options;
   options.split = kernel.loops() ? 1 : std::min(options.split, ceil_div(problem.k, kernel.depth));
   options.width = reads_panels(kernel, problem) ? kernel.tile_n : round_up(options.width, 8);

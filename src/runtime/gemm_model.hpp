@@ -4,6 +4,7 @@
 #include <compare>
 
 #include "kernels/gemm/op.hpp"
+#include "kernels/pack.hpp"
 
 namespace hilt::gemm {
 
@@ -21,6 +22,12 @@ struct Problem {
 
   auto operator<=>(const Problem&) const = default;
 };
+
+constexpr int kMostParts = 1024;
+
+constexpr bool uses_fp64(const Op::Traits& kernel, Family family) {
+  return family == Family::Sm90 && kernel.schedule == Schedule::Mma;
+}
 
 struct Estimate {
   Options options;

@@ -21,8 +21,9 @@ void require_depth(int64_t of_a, int64_t of_b) {
 QuantizedMatrix with_dense_byte_scales(const Context& context, QuantizedMatrix matrix) {
   const Matrix scale = matrix.scale;
   if (scale.dtype == DType::F32 || scale.col_stride == 1 || scale.empty()) return matrix;
-  matrix.scale = {context.workspace.take(scale.rows * scale.cols), scale.dtype, scale.rows, scale.cols, scale.cols};
-  run_kernel<cast::RepackOp>(context, 1, {scale, matrix.scale});
+  const int64_t stride = round_up(scale.cols, kAlignment);
+  matrix.scale = {context.workspace.take(scale.rows * stride), scale.dtype, scale.rows, scale.cols, stride};
+  copy_to_aligned_rows(context, {{scale, matrix.scale}});
   return matrix;
 }
 
@@ -44,8 +45,8 @@ Scales as_fp32_blocks(const Scales& scales) {
 }
 
 void copy_to_aligned_rows(const Context& context, const cast::RepackOp::Args& args) {
-  run_kernel<cast::RepackOp>(context, args.in.col_stride == 1 ? cast::RepackOp::kDenseRows : size_of(args.in.dtype),
-                             args);
+  const Matrix& any = args.first.in.empty() ? args.second.in : args.first.in;
+  if (!any.empty()) run_kernel<cast::RepackOp>(context, size_of(any.dtype), args);
 }
 
 bool has_aligned_rows(const Matrix& matrix) {
@@ -83,7 +84,7 @@ void Panels::allocate(int64_t most_bytes) {
 }
 
 void Panels::fill(int64_t first, const Matrix& target) const {
-  if (!encoded_) return copy_to_aligned_rows(context_, {rows_of(matrix_, first, target.rows), target});
+  if (!encoded_) return copy_to_aligned_rows(context_, {{rows_of(matrix_, first, target.rows), target}});
   QuantizedMatrix part = *encoded_;
   const FormatTraits traits = traits_of(part.format);
   part.values = rows_of(part.values, first, target.rows);

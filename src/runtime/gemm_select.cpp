@@ -33,6 +33,16 @@ constexpr Option kOptions[] = {{"split", &Options::split, 1, 8, Schedule::Split}
                                {"cluster_n", &Options::cluster_n, 1, 2, Schedule::Persistent},
                                {"group", &Options::group, 2, 1024}};
 
+bool applies(const Option& option, const Op::Traits& kernel) {
+  if (option.field == &Options::split && kernel.leaves_parts()) return true;
+  return option.only ? *option.only == kernel.schedule : kernel.schedule != Schedule::Collective;
+}
+
+int most_of(const Option& option, const Op::Traits& kernel) {
+  if (option.field == &Options::split && kernel.leaves_parts()) return kMostParts;
+  return option.field == &Options::width ? kernel.tile_n : option.most;
+}
+
 const Option* option_named(const std::string& key) {
   const auto found = std::ranges::find(kOptions, key, &Option::key);
   return found == std::end(kOptions) ? nullptr : found;
@@ -72,9 +82,17 @@ Plan tuned_plan(const Problem& problem, const Device& device) {
   return {};
 }
 
+// The H800 and the H20 are sm_90 too, but their fp64 is cut to a small fraction of their fp32.
+bool has_fast_fp64(const Device& device) {
+  return device.name.find("H100") != std::string::npos || device.name.find("H200") != std::string::npos;
+}
+
 Plan trusted_plan(const Problem& problem, const Device& device) {
   std::vector<Kernel<Op>> kernels = kernels_of<Op>(device);
-  std::erase_if(kernels, [&](Kernel<Op> each) { return !is_worth_choosing(each.traits(), each.row->family, problem); });
+  std::erase_if(kernels, [&](Kernel<Op> each) {
+    if (uses_fp64(each.traits(), each.row->family) && !has_fast_fp64(device)) return true;
+    return !is_worth_choosing(each.traits(), each.row->family, problem);
+  });
   const Plan plan = best_plan(problem, kernels, device.multiprocessors);
   if (!plan.kernel.row || objection_to(plan.kernel, device).empty()) return plan;
   return best_plan(problem, portable_kernels(device), device.multiprocessors);
@@ -109,7 +127,7 @@ Plan plan_with(const std::map<std::string, int>& wanted, Kernel<Op> kernel, cons
   for (const auto& [key, value] : wanted) {
     const Option* option = option_named(key);
     require(option, "a GEMM's options are split, width, stages, prefetch, lead, cluster_m, cluster_n and group");
-    const int most = option->field == &Options::width ? traits.tile_n : option->most;
+    const int most = most_of(*option, traits);
     require(value >= option->least && value <= most, key, " is ", value, ", but must be from ", option->least, " to ",
             most);
     options.*option->field = value;
@@ -120,10 +138,9 @@ Plan plan_with(const std::map<std::string, int>& wanted, Kernel<Op> kernel, cons
 }
 
 std::string text_of(const Plan& plan) {
-  const Schedule schedule = plan.kernel.traits().schedule;
   std::string text = plan.kernel.row->name;
   for (const Option& option : kOptions) {
-    if (option.only ? *option.only == schedule : schedule != Schedule::Collective) {
+    if (applies(option, plan.kernel.traits())) {
       text += concat(" ", option.key, "=", plan.options.*option.field);
     }
   }

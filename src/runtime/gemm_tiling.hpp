@@ -30,6 +30,14 @@ inline int even_width(const Op::Traits& kernel, const Problem& problem, int mult
   return std::min<int64_t>(kernel.tile_n, round_up(ceil_div(problem.n, across), 8));
 }
 
+// The most parts, up to `wanted`, of which none is empty and whose sums fit in scratch memory.
+inline int parts_for(const Op::Traits& kernel, const Problem& problem, int64_t wanted) {
+  constexpr int64_t kMostSums = 8 << 20;
+  if (problem.batch > 1 || problem.gated || problem.k == 0) return 1;
+  const int64_t room = kMostSums / problem.m / round_up(problem.n, 4), steps = ceil_div(problem.k, kernel.depth);
+  return ceil_div(steps, ceil_div(steps, std::clamp<int64_t>(std::min(wanted, room), 1, kMostParts)));
+}
+
 inline Options shrink_to(int bytes, const Op::Traits& kernel, Options options) {
   while (options.stages > 2 && SplitMemory(kernel, options).bytes > bytes) --options.stages;
   return options;

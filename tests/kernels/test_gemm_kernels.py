@@ -25,14 +25,19 @@ pytestmark = pytest.mark.gpu
 
 DTYPES = {"e4m3": E4M3, "e5m2": E5M2, "i8": torch.int8, "bf16": torch.bfloat16, "f16": torch.float16, "e2m1": None}
 OPTIONS = {
-    "mma": [{}],
+    "mma": [{"split": 1}, {"split": 3}],
+    "fp64": [{"split": 1}, {"split": 3}],
     "split": [
         {"split": 1, "stages": 2},
         {"split": 2, "stages": 3, "width": 40},
         {"split": 3, "width": 64},
         {"split": 8},
     ],
-    "persistent": [{"cluster_m": 1, "cluster_n": 1}, {"cluster_m": 2}, {"cluster_n": 2}],
+    "persistent": [
+        {"cluster_m": 1, "cluster_n": 1, "split": 1},
+        {"cluster_m": 2, "split": 3},
+        {"cluster_n": 2, "split": 1},
+    ],
 }
 
 
@@ -70,16 +75,17 @@ def test_plain_operands_are_exact_on_small_integers(name):
         for (a_transposed, b_transposed), each in itertools.product(layouts, options):
             a, b = matrices(batch, m, k, a_transposed), matrices(batch, n, k, b_transposed).mT
             c = matrices(batch, m, n, False, next(out_dtypes))
-            with kernels.force(name, **each), tf32_allowed(element == "tf32"):
+            with kernels.force(name, **each), tf32_allowed(element == "tf32"), kernels.record() as plans:
                 assert_exact_gemm(a, b, c, 2, beta, c.dtype)
-            assert kernels.last() == name
+            assert [plan.name for plan in plans.values()] == [name]
 
     options = OPTIONS[schedule]
     check(1, 3, 5, 32, options, layouts)
     check(3, 2 * tile_m + 3, 2 * tile_n + 8, 1100, options, layouts, beta=3)
+    check(1, 2 * tile_m + 3, tile_n + 1, 1100, options, layouts[::3], beta=3)
     check(2, tile_m - 1, tile_n + 1, 520, options, layouts[-1:])
     check(1, 13 * tile_m - 5, 22 * tile_n - 8, 200, options, layouts[-1:])
-    step = (1024 if schedule == "mma" and tile_m == 16 else 128) // dtype.itemsize
+    step = (1024 if schedule in ("mma", "fp64") and tile_m == 16 else 128) // dtype.itemsize
     for steps in range(2, 15):
         check(1, tile_m, tile_n, step * steps - 3, options[:1], layouts[steps % 2 - 1 :][:1])
     if element != "i8" and (schedule != "persistent" or tile_n % 128 == 0):

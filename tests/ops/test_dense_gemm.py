@@ -118,7 +118,6 @@ def test_fp32_is_rounded_only_where_tf32_is_allowed(m):
     assert_same(hilt.gemm(a, identity), a)
     with tf32_allowed(True):
         rounded = hilt.gemm(a, identity)
-        assert "tf32" in hilt.kernels.last()
     assert 0 < (rounded / a - 1).abs().max() <= 2**-11
 
 

@@ -74,7 +74,10 @@ class Catalogue:
         if "group" not in options or not kernel.tile_m or not kernel.tile_n:
             return
         down = ceil_div(int(fields["m"]), kernel.tile_m)
-        if "split" in options:
+        if "split" in options and "width" not in options:  # K is divided through memory, into any number of parts.
+            tiles = down * ceil_div(int(fields["n"]), kernel.tile_n)
+            yield [{"split": max(1, halves * self.multiprocessors // 2 // tiles)} for halves in (0, 1, 2, 4)]
+        elif "split" in options:
             # With each split go the full width, and the narrowest that needs no more waves of blocks.
             n, full, changes = int(fields["n"]), kernel.tile_n, list[Changes]()
             for split in range(1, 9):

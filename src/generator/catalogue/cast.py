@@ -38,9 +38,6 @@ UNTYPED_KERNELS: tuple[Entry, ...] = (
     ("clear_maxima", "rows_and_columns", "ClearMaxima<{}>", PLAIN),
     ("swizzle", "swizzle", "Swizzle<{}, cast::Kind::Swizzle>", PLAIN),
     ("unswizzle", "swizzle", "Swizzle<{}, cast::Kind::Unswizzle>", PLAIN),
-    ("repack", "repack", "Repack<uint8_t>", ("sm80",)),
-    ("repack_16bit", "repack", "Repack<uint16_t>", ("sm80",)),
-    ("repack_32bit", "repack", "Repack<uint32_t>", ("sm80",)),
 )
 
 
@@ -53,5 +50,3 @@ def rows() -> Iterator[Row]:
     for label, header, template, families in UNTYPED_KERNELS:
         for family in families:
             yield Row(family, label, f"cast/{header}.cuh", f"cast::{template.format(cpp_family(family))}", "cast")
-    for family in ("sm80", "sm90"):
-        yield Row(family, "repack_rows", "cast/realign.cuh", f"cast::Realign<{cpp_family(family)}>", "realign")

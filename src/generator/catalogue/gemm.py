@@ -89,6 +89,7 @@ DENSE_MMA_TILES = (
     Tile(128, 128, (2, 4, 1), 64, "small"),
 )
 DENSE_SPLIT_TILES = tuple(replace(tile, depth=64) for tile in SPLIT_TILES)
+WIDE_SPLIT_TILES = tuple(Tile(m, 128, depth=64) for m in (16, 32, 64, 96, 128))
 TF32_TILES = (
     *(replace(tile, depth=64) for tile in NARROW_TILES),
     Tile(128, 192, (2, 4), 64),
@@ -111,6 +112,7 @@ DENSE_TILES = (
 )
 
 KERNELS = {"mma": ("sm80", "MmaGemm"), "split": ("sm90_split", "SplitGemm")}
+KERNELS["fp64"] = ("sm90_double_warp", "DoubleGemm")
 KERNELS["persistent"] = ("sm90_persistent", "PersistentGemm")
 
 
@@ -126,7 +128,16 @@ def group(family: str, schedule: str, unit: str, operands: Sequence[Operands], t
         yield Row(family, label, f"gemm/{header}.cuh", f"gemm::{template}<{parameters}>", f"gemm_{unit}", kernel_set)
 
 
+def helpers(family: str) -> Iterator[Row]:
+    """What may run before and after a product."""
+    for label, bits in (("repack", 8), ("repack_16bit", 16), ("repack_32bit", 32)):
+        yield Row(family, label, "cast/repack.cuh", f"cast::Repack<{cpp_family(family)}, uint{bits}_t>", "repack")
+    yield Row(family, "sum_parts", "gemm/sum_parts.cuh", f"gemm::SumParts<{cpp_family(family)}>", "repack")
+
+
 def rows() -> Iterator[Row]:
+    yield from helpers("sm80")
+    yield from helpers("sm90")
     yield from group("sm80", "mma", "direct", FP8 + INT8 + BLOCK, MMA_TILES)
     yield from group("sm80", "mma", "decoding", DECODED, DECODING_MMA_TILES)
     yield from group("sm89", "mma", "direct", FP8 + BLOCK, MMA_TILES)
@@ -142,6 +153,8 @@ def rows() -> Iterator[Row]:
     yield from group("sm80", "mma", "dense", DENSE + TF32 + FP32, DENSE_MMA_TILES)
     yield from group("sm80", "mma", "dense", DENSE + TF32, [Tile(128, 256, (2, 4, 1), 32)])
     yield from group("sm90", "split", "dense_split", DENSE + TF32, DENSE_SPLIT_TILES)
-    yield from group("sm90", "split", "dense_split", DENSE, [Tile(m, 128, depth=64) for m in (16, 32, 64, 96, 128)])
+    yield from group("sm90", "split", "dense_split", DENSE, WIDE_SPLIT_TILES)
+    yield from group("sm90", "split", "dense_split", TF32, WIDE_SPLIT_TILES[2:])
+    yield from group("sm90", "fp64", "fp32", FP32, DENSE_MMA_TILES)
     yield from group("sm90", "persistent", "dense", DENSE, DENSE_TILES)
     yield from group("sm90", "persistent", "dense", TF32, TF32_TILES)

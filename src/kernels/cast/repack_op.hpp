@@ -1,4 +1,4 @@
-// Copies a batch of matrices with any strides into dense rows.
+// Copies matrices with any strides into dense rows that start on multiples of 16 bytes, and pads them with zeros.
 #pragma once
 
 #include "hilt/tensor.hpp"
@@ -7,14 +7,17 @@ namespace hilt::cast {
 
 struct RepackOp {
   static constexpr const char* kName = "repack";
-  using Traits = int;  // Bytes in an element, or kDenseRows.
-  // For any dtype, where the input's rows are dense and the output's are padded to multiples of 16 bytes.
-  static constexpr Traits kDenseRows = 0;
+  using Traits = int;  // Bytes in an element.
 
-  struct Args {
+  struct Copy {
     Matrix in, out;
     int batch = 1;  // At most 65535.
     int64_t in_batch_stride = 0, out_batch_stride = 0;
+  };
+
+  // Both operands of a product share a launch. Either may be empty.
+  struct Args {
+    Copy first, second = {};
   };
 };
 

@@ -13,9 +13,6 @@ constexpr int kPromotionDepth = 128;
 
 constexpr int kMaxBatch = 65535;  // Of one launch, as for a grid's second dimension.
 
-// On Hopper, a transposed tile lies in shared memory as square panels of this side.
-constexpr int kPanelSide = 64;
-
 enum class Schedule {
   Collective,  // Built by CUTLASS. Byte scales are on both sides, swizzled, and count rows from the panel.
   Mma,         // One block for each tile, on mma.sync.
@@ -88,7 +85,7 @@ struct Epilogue {
 
 // Choices that need no separate kernel.
 struct Options {
-  int split = 1;      // Split: blocks that divide K, at most 8.
+  int split = 1;      // Blocks that divide K: at most 8 for Split, and otherwise 1 unless the kernel leaves_parts.
   int width = 0;      // Split: rows of b that a tile really covers, a multiple of 8, so that tiles fill the GPU evenly.
   int stages = 4;     // Split: depth of the pipeline.
   int prefetch = 0;   // Split: most 128-byte lines of each row of b that go to L2 while the previous kernel ends.
@@ -112,8 +109,12 @@ struct Op {
     constexpr bool is_dense() const { return is_float(b); }
     constexpr bool decodes() const { return is_float(a) && !is_dense(); }
     constexpr bool takes_batches() const { return is_dense() || a == DType::I8; }
-    constexpr bool reads_transposed_a() const { return size_of(b) == 2 && schedule == Schedule::Persistent; }
-    constexpr bool reads_transposed_b() const { return size_of(b) == 2 || (is_dense() && schedule == Schedule::Mma); }
+    // On Hopper a transposed tile lies in shared memory as square panels, whose side is the depth. wgmma reads them
+    // only in 16 bits, so TF32 must pass through registers, as only its tall operand can.
+    constexpr bool reads_transposed_a() const { return is_dense() && schedule == Schedule::Persistent; }
+    constexpr bool reads_transposed_b() const { return size_of(b) == 2 || (is_dense() && !reads_transposed_a()); }
+    // Such a kernel divides K without a cluster. Each part's sums go to memory, for SumPartsOp.
+    constexpr bool leaves_parts() const { return is_dense() && schedule != Schedule::Split; }
     // Such a Split kernel stays on its multiprocessor for many tiles, and does not divide K.
     constexpr bool loops() const { return decodes() && tile_m >= 128; }
   };
@@ -127,7 +128,8 @@ struct Op {
     int64_t up_features;  // From a gate row to its up row.
     Epilogue epilogue;
     Options options;
-    int batch = 1;  // At most kMaxBatch.
+    int batch = 1;       // At most kMaxBatch.
+    int part_steps = 0;  // If not zero, the batch shares its operands, and each member takes this many steps along K.
 
     constexpr bool gated() const { return epilogue.activation == Activation::Swiglu; }
   };
@@ -139,7 +141,7 @@ struct Config {
   static constexpr Blocks kBlocks = Scales;
   static constexpr int kTileM = TileM, kTileN = TileN, kDepth = Depth;
   static constexpr bool kFastAccum = FastAccum, kDense = is_float(B), kDecodes = is_float(A) && !kDense;
-  static constexpr bool kIntegers = A == DType::I8, kTransposes = size_of(B) == 2;
+  static constexpr bool kIntegers = A == DType::I8;
   static constexpr int kRowBytesA = row_bytes(A, Depth), kRowBytesB = row_bytes(B, Depth);
 
   static constexpr Op::Traits traits(Schedule schedule) {

@@ -13,7 +13,8 @@
 
 namespace hilt::gemm {
 
-template <Family F, class Config, int WarpsM, int WarpsN, int WarpsK>
+template <Family F, class Config, int WarpsM, int WarpsN, int WarpsK,
+          template <class, int, int, int> class Fp32Warp = ScalarWarp>
 struct MmaGemm {
   using Op = gemm::Op;
   static constexpr Family kFamily = F;
@@ -24,12 +25,13 @@ struct MmaGemm {
   using QuantizedWarp = std::conditional_t<Config::kDecodes, DecodingWarp<F, Config, kWarpM, kWarpN, kWarpK>,
                                            DirectWarp<F, Config, kWarpM, kWarpN, kWarpK>>;
   using FloatWarp =
-      std::conditional_t<Config::kA == DType::F32 && !Config::kFastAccum, ScalarWarp<Config, kWarpM, kWarpN, kWarpK>,
+      std::conditional_t<Config::kA == DType::F32 && !Config::kFastAccum, Fp32Warp<Config, kWarpM, kWarpN, kWarpK>,
                          DenseWarp<Config, kWarpM, kWarpN, kWarpK>>;
   using Warp = std::conditional_t<Config::kDense, FloatWarp, QuantizedWarp>;
   using Stage = MmaStage<Config>;
   using TileFactors = Factors<kTileM, kTileN>;
-  static constexpr int kStages = std::min<int>(6, (max_shared_bytes(F) - sizeof(TileFactors)) / sizeof(Stage));
+  static constexpr int kStages =
+      std::min<int>(6, (max_shared_bytes(Family::Sm80) - sizeof(TileFactors)) / sizeof(Stage));
   static_assert(kStages >= 2);
 
   struct Shared {
@@ -50,31 +52,36 @@ struct MmaGemm {
     }
   }
 
+  // For `depth` elements of K from `first` on.
   template <bool Transposed>
-  static __device__ __forceinline__ auto weight_copier(const Tile<1>& tile) {
+  static __device__ __forceinline__ auto weight_copier(const Tile<1>& tile, int first, int depth) {
     const Op::Args& args = tile.args;
     if constexpr (Transposed) {
       return TransposedCopier<kDepth, row_bytes(Config::kB, kTileN), kMaxThreads>(
-          tile.origin(args.b) + row_bytes(Config::kB, tile.first_col), args.b.stride,
-          row_bytes(Config::kB, args.n - tile.first_col), args.k);
+          tile.origin(args.b) + first * args.b.stride + row_bytes(Config::kB, tile.first_col), args.b.stride,
+          row_bytes(Config::kB, args.n - tile.first_col), depth);
     } else {
-      return Copier<kTileN, Config::kRowBytesB, kMaxThreads>(kTileN, row_bytes(Config::kB, args.k),
-                                                             [&](int col) { return tile.weights(col); });
+      return Copier<kTileN, Config::kRowBytesB, kMaxThreads>(kTileN, row_bytes(Config::kB, depth), [&](int col) {
+        return tile.weights(col) + row_bytes(Config::kB, first);
+      });
     }
   }
 
   template <bool Transposed>
   static __device__ __forceinline__ void multiply(Warp& warp, const Tile<1>& tile, Shared& shared) {
     const Op::Args& args = tile.args;
+    const int steps = tile.steps<Config>().count, first = tile.steps<Config>().first * kDepth;
     Copier<kTileM, Config::kRowBytesA, kMaxThreads> a(
-        args.m - tile.first_row, row_bytes(Config::kA, args.k),
-        [&](int row) { return tile.origin(args.a) + (tile.first_row + row) * args.a.stride; });
-    auto b = weight_copier<Transposed>(tile);
+        args.m - tile.first_row, row_bytes(Config::kA, args.k - first), [&](int row) {
+          return tile.origin(args.a) + (tile.first_row + row) * args.a.stride + row_bytes(Config::kA, first);
+        });
+    auto b = weight_copier<Transposed>(tile, first, args.k - first);
     [[maybe_unused]] const auto a_scales =
         scale_copier<kTileM>(args.a.scales, args.k, [&](int row) { return tile.token_scales(row); });
     [[maybe_unused]] const auto b_scales =
         scale_copier<kTileN>(args.b.scales, args.k, [&](int col) { return tile.weight_scales(col); });
-    const int steps = ceil_div(args.k, kDepth);
+    release_next_kernel();
+    wait_for_previous_kernel();
 
     const auto load_step = [&](uint32_t step) {
       if (step < steps) {

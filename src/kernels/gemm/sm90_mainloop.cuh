@@ -32,7 +32,7 @@ class Mainloop {
   using Mma = Wgmma<Tall, Wide, Width>;
   using Partial = typename Mma::Sums;
   static constexpr int kPartBytes = 64 * kLineBytes;
-  static constexpr bool kTransposes = size_of(Tall) == 2;
+  static constexpr bool kTransposes = size_of(Tall) == 2, kTf32 = Tall == DType::F32;
 
  public:
   using Part = float[Width / 2];
@@ -44,7 +44,8 @@ class Mainloop {
         stage_units_(memory.bytes >> 4),
         scale_words_(memory.scale_words),
         tall_transposed_(memory.tall_transposed),
-        wide_transposed_(memory.wide_transposed) {
+        wide_transposed_(memory.wide_transposed),
+        tall_memory_(memory.tall) {
     tall_ = wgmma_address(memory.tall + warp / 4 * Parts * kPartBytes);
     wide_ = wgmma_address(memory.wide);
     scales_ = reinterpret_cast<const float*>(memory.scales);
@@ -56,7 +57,7 @@ class Mainloop {
   __device__ __forceinline__ void multiply(Sums& sums, int steps, Release release) {
     if constexpr (Mode == Promotion::AtEnd) {
       // The layouts are part of the instruction, so each pair of them has its own copy of the short loop.
-      with_constant<kTransposes>(tall_transposed_, [&](auto tall) {
+      with_constant<kTransposes || kTf32>(tall_transposed_, [&](auto tall) {
         with_constant<kTransposes>(wide_transposed_, [&](auto wide) { at_end<tall, wide>(sums, steps, release); });
       });
     } else {
@@ -154,19 +155,24 @@ class Mainloop {
 #pragma unroll 1
     do {
       ring_.wait_until_full();
-      cute::warpgroup_arrive();
+      if constexpr (kTf32 && TallTransposed) {
+        through_registers(totals[0]);
+        release(ring_.index);
+      } else {
+        cute::warpgroup_arrive();
 #pragma unroll
-      for (int part = 0; part < Parts; ++part) products<TallTransposed, WideTransposed>(totals[part], part, true);
-      cute::warpgroup_commit_batch();
-      cute::warpgroup_wait<1>();
-      if (previous >= 0) release(previous);
-      previous = ring_.index;
+        for (int part = 0; part < Parts; ++part) products<TallTransposed, WideTransposed>(totals[part], part, true);
+        cute::warpgroup_commit_batch();
+        cute::warpgroup_wait<1>();
+        if (previous >= 0) release(previous);
+        previous = ring_.index;
+      }
       advance();
     } while (--steps > 0);
     cute::warpgroup_wait<0>();
 #pragma unroll
     for (Partial& total : totals) pin(total);
-    release(previous);
+    if constexpr (!kTf32 || !TallTransposed) release(previous);
 #pragma unroll
     for (int i = 0; i < Parts * Width / 2; ++i) {
       sums[i / (Width / 2)][i % (Width / 2)] = __builtin_bit_cast(float, totals[i / (Width / 2)][i % (Width / 2)]);
@@ -215,6 +221,26 @@ class Mainloop {
     }
   }
 
+  // One step of TF32 whose tall tile is transposed. Other warpgroups keep the tensor cores busy while this one loads.
+  __device__ __forceinline__ void through_registers(Partial& d) const {
+    static_assert(Parts == 1);
+    constexpr int kSide = kLineBytes / 4;
+    const uint8_t* panel = tall_memory_ + ring_.index * stage_units_ * 16 + row_ / kSide * kSide * kLineBytes;
+    uint32_t tall[4][4];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const int k = i / 2 * 4 + threadIdx.x % 4, row = row_ % kSide + i % 2 * 8;
+      tall[i / 4][i % 4] = *reinterpret_cast<const uint32_t*>(panel + swizzled<kLineBytes>(k, 4 * row));
+    }
+#pragma unroll
+    for (auto& fragment : tall) pin(fragment);
+    cute::warpgroup_arrive();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) Mma::from_registers(d, tall[i], wide_ + i * 32 / 16);
+    cute::warpgroup_commit_batch();
+    cute::warpgroup_wait<0>();
+  }
+
   __device__ __forceinline__ void issue(Partial& d, int part) const {
     cute::warpgroup_arrive();
     products<false, false>(d, part, false);
@@ -230,6 +256,7 @@ class Mainloop {
   Ring ring_;
   int stage_units_, scale_words_;
   bool tall_transposed_, wide_transposed_;
+  const uint8_t* tall_memory_;
   uint32_t tall_, wide_;  // Of the present stage.
   const float* scales_;
   int row_;

@@ -1,7 +1,7 @@
 // The end of a Persistent kernel's tile, for 16 rows that one warp holds.
 //
-// 16-bit output goes through shared memory to TMA, which writes it during the next tile. Any other output, and one with
-// a residual unlike it, goes straight from registers.
+// 16-bit output goes through shared memory. TMA writes it during the next tile, or the warp does, a row at a time, if
+// rows are not aligned. Any other output, and one with a residual unlike it, goes straight from registers.
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
@@ -33,11 +33,15 @@ struct WarpOutput {
             min(outputs_of(tile.args, TileN), tile.args.n - tile.first_col) - col};
   }
 
-  static bool suits_tma(const Op::Args& args) {
+  static bool suits_strips(const Op::Args& args) {
     const Epilogue& epilogue = args.epilogue;
     if (epilogue.residual && (!epilogue.in_pairs || epilogue.residual_dtype != epilogue.out_dtype)) return false;
-    return size_of(epilogue.out_dtype) == 2 &&
-           rows_aligned(epilogue.out, 2 * (epilogue.out_stride | epilogue.out_batch_stride), 16) && args.n % 8 == 0;
+    return size_of(epilogue.out_dtype) == 2;
+  }
+
+  static bool suits_tma(const Op::Args& args) {
+    const Epilogue& epilogue = args.epilogue;
+    return rows_aligned(epilogue.out, 2 * (epilogue.out_stride | epilogue.out_batch_stride), 16) && args.n % 8 == 0;
   }
 
   static __device__ __forceinline__ void scale_and_gate(Values& values, const Tile& tile, int warp_row,
@@ -70,10 +74,25 @@ struct WarpOutput {
     }
   }
 
-  // The warp's strips, counted from `first_strip`, take its buffers in turn.
+  static __device__ __forceinline__ void copy_strip(const uint8_t* strip, const Tile& tile, int row, int col) {
+    const Epilogue& epilogue = tile.args.epilogue;
+    const int rows = tile.args.m - row, cols = min(kStripCols, tile.args.n - col);
+#pragma unroll 1
+    for (int at = threadIdx.x % 32; at < cols; at += 32) {
+      uint16_t* target = out_at<uint16_t>(epilogue, Place{tile.batch, row, col + at});
+#pragma unroll 8
+      for (int line = 0; line < 16; ++line, target += epilogue.out_stride) {
+        const int byte = kStripCols == 64 ? swizzled<kLineBytes>(line, 2 * at) : 2 * (line * kStripCols + at);
+        const uint16_t value = *reinterpret_cast<const uint16_t*>(strip + byte);
+        if (line < rows) *target = value;
+      }
+    }
+  }
+
+  // The warp's strips, counted from `first_strip`, take its buffers in turn. Without a map, the warp copies them out.
   template <class T, int Buffers>
-  static __device__ __forceinline__ void store_by_tma(Values& values, const Tile& tile, int warp_row,
-                                                      const CUtensorMap& map, uint8_t (&buffers)[Buffers][kStripBytes],
+  static __device__ __forceinline__ void store_strips(Values& values, const Tile& tile, int warp_row,
+                                                      const CUtensorMap* map, uint8_t (&buffers)[Buffers][kStripBytes],
                                                       int first_strip) {
     if (tile.args.epilogue.residual) [[unlikely]] {
       add_residual<2, T>(values, tile.args.epilogue, place_of(tile, warp_row));
@@ -99,8 +118,13 @@ struct WarpOutput {
         cute::tma_store_fence();
         __syncwarp();
         const int col = tile.first_col + strip * kStripCols, row = tile.first_row + warp_row;
-        if (leader && Layered) cute::SM90_TMA_STORE_3D::copy(&map, buffer, col, row, tile.batch);
-        if (leader && !Layered) cute::SM90_TMA_STORE_2D::copy(&map, buffer, col, row);
+        if (!map) [[unlikely]] {
+          copy_strip(buffer, tile, row, col);
+        } else if (leader && Layered) {
+          cute::SM90_TMA_STORE_3D::copy(map, buffer, col, row, tile.batch);
+        } else if (leader) {
+          cute::SM90_TMA_STORE_2D::copy(map, buffer, col, row);
+        }
       }
       if (leader) cute::tma_store_arrive();
     }

@@ -19,6 +19,7 @@ struct PersistentGemm {
   static constexpr Op::Traits kTraits = Config::traits(Schedule::Persistent);
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN, kDepth = Config::kDepth;
   static constexpr bool kLayered = kTraits.takes_batches();
+  static constexpr bool kTurnsA = kTraits.reads_transposed_a(), kTurnsB = kTraits.reads_transposed_b();
   static_assert(Config::kRowBytesA == kLineBytes);
   static constexpr int kWarps = 4 * Warpgroups, kParts = kTileM / 64 / Warpgroups;
   static constexpr int kMaxThreads = 128 * (Warpgroups + 1), kStagers = 96;
@@ -42,8 +43,8 @@ struct PersistentGemm {
   static_assert(kBuffers > 0 && kParts * Output::kStrips % kBuffers == 0);
 
   // A transposed tile of b takes whole panels, which may leave room for fewer stages.
-  static constexpr int kPaddedStageBytes = (kTileM + round_up(kTileN, kPanelSide)) * kLineBytes;
-  static constexpr bool is_padded(const Op::Args& args) { return Config::kTransposes && args.b.transposed; }
+  static constexpr int kPaddedStageBytes = (kTileM + round_up(kTileN, kDepth)) * kLineBytes;
+  static constexpr bool is_padded(const Op::Args& args) { return kTurnsB && args.b.transposed; }
   static constexpr int stage_pitch(const Op::Args& args) { return is_padded(args) ? kPaddedStageBytes : kStageBytes; }
   static constexpr int stages(const Op::Args& args) {
     return is_padded(args) ? Stages * kStageBytes / kPaddedStageBytes : Stages;
@@ -54,7 +55,7 @@ struct PersistentGemm {
     Op::Args args;
     int stage_bytes;        // That TMA really loads.
     int token_scale_bytes;  // Not zero if TMA copies them, which takes far less of shared memory's bandwidth.
-    bool out_by_tma;
+    bool out_in_strips, out_by_tma;
     bool has_factors;  // Scales, a bias or a gate.
   };
 
@@ -72,8 +73,8 @@ struct PersistentGemm {
   static __device__ __forceinline__ void for_each_tile(const Op::Args& args, Visit visit) {
     const Options& options = args.options;
     // Rounding keeps the start of a tile's scales, or of its transposed rows, aligned.
-    const int m = round_up(args.m, kTileScales ? 4 : Config::kTransposes ? 8 : 1);
-    const int n = round_up(args.n, kTileScales ? 64 : Config::kTransposes ? 8 : 1), cols = outputs_of(args, kTileN);
+    const int m = round_up(args.m, kTileScales ? 4 : kTurnsA ? 8 : 1);
+    const int n = round_up(args.n, kTileScales ? 64 : kTurnsA ? 8 : 1), cols = outputs_of(args, kTileN);
     const int shift_m = options.cluster_m - 1, shift_n = options.cluster_n - 1, shift = shift_m + shift_n;
     const int down = (ceil_div(args.m, kTileM) + shift_m) >> shift_m,
               across = (ceil_div(args.n, cols) + shift_n) >> shift_n;
@@ -103,9 +104,9 @@ struct PersistentGemm {
   template <int Rows>
   static __device__ __forceinline__ void load_panels(const CUtensorMap& map, uint64_t* arrived, uint8_t* to, int k,
                                                      int first, int rows, int layer, bool shared) {
-    const int line = shared ? blockIdx.x % 2 * (kPanelSide / 2) : 0;
+    const int line = shared ? blockIdx.x % 2 * (kDepth / 2) : 0;
 #pragma unroll
-    for (int row = 0; row < Rows; row += kPanelSide) {
+    for (int row = 0; row < Rows; row += kDepth) {
       if (row < rows) load_box(map, arrived, to + (row + line) * kLineBytes, first + row, k + line, layer, shared);
     }
   }
@@ -116,20 +117,21 @@ struct PersistentGemm {
     const int a_row = share_a ? blockIdx.x % 2 * (kTileM / 2) : 0, b_row = share_b ? blockIdx.x % 2 * (kTileN / 2) : 0;
     wait_for_previous_kernel();
     for_each_tile(args, [&](const Tile& tile) {
+      const auto [first, count] = tile.template steps<Config>();
 #pragma unroll 1
-      for (int k = 0; k < args.k; k += kDepth, ring.advance()) {
+      for (int k = first * kDepth; k < (first + count) * kDepth; k += kDepth, ring.advance()) {
         uint64_t* arrived = ring.acquire(params.stage_bytes);
         uint8_t *a = shared.stages + ring.index * stage_pitch(args), *b = a + kTileABytes;
         if (kTileScales && params.token_scale_bytes) {
           cute::SM90_BULK_COPY_G2S::copy(tile.token_scales(0) + k / kLineBytes * args.a.scales.block_stride, arrived,
                                          shared.scales[ring.index], params.token_scale_bytes);
         }
-        if (Config::kTransposes && args.a.transposed) {
+        if (kTurnsA && args.a.transposed) {
           load_panels<kTileM>(params.a, arrived, a, k, tile.first_row, args.m, tile.layer(args.a), share_a);
         } else {
           load_box(params.a, arrived, a + a_row * kLineBytes, k, tile.first_row + a_row, tile.layer(args.a), share_a);
         }
-        if (Config::kTransposes && args.b.transposed) {
+        if (kTurnsB && args.b.transposed) {
           load_panels<kTileN>(params.b, arrived, b, k, tile.first_col, args.n, tile.layer(args.b), share_b);
         } else if (!args.gated() || b_row == 0) {
           load_box(params.b, arrived, b + b_row * kLineBytes, k, tile.first_col + b_row, tile.layer(args.b), share_b);
@@ -200,14 +202,15 @@ struct PersistentGemm {
       convert_integers(values);
     }
     if (!Config::kDense || params.has_factors) Output::scale_and_gate(values, tile, row, shared.factors);
-    if (!params.out_by_tma) [[unlikely]] {
+    if (!params.out_in_strips) [[unlikely]] {
       return Output::store_directly(values, tile, row);
     }
     activate(values, params.args.epilogue.activation);
+    const CUtensorMap* map = params.out_by_tma ? &params.out : nullptr;
     if (params.args.epilogue.out_dtype == DType::BF16) {
-      Output::template store_by_tma<__nv_bfloat16>(values, tile, row, params.out, shared.strips[warp], strip);
+      Output::template store_strips<__nv_bfloat16>(values, tile, row, map, shared.strips[warp], strip);
     } else {
-      Output::template store_by_tma<__half>(values, tile, row, params.out, shared.strips[warp], strip);
+      Output::template store_strips<__half>(values, tile, row, map, shared.strips[warp], strip);
     }
   }
 
@@ -222,7 +225,8 @@ struct PersistentGemm {
     uint32_t phase = 1;
     for_each_tile(args, [&](const Tile& tile) {
       typename Loop::Sums sums;
-      loop.multiply(sums, ceil_div(args.k, kDepth), [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
+      loop.multiply(sums, tile.template steps<Config>().count,
+                    [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
       shared.factors_full.wait(phase ^= 1);
 #pragma unroll 1
       for (int part = 0; part < kParts; ++part) {
@@ -277,8 +281,9 @@ struct PersistentGemm {
     const Options& options = args.options;
     const Epilogue& epilogue = args.epilogue;
     const int cols = outputs_of(args, kTileN), halves = args.gated() ? 2 : 1;
-    const int a_rows = options.cluster_n > 1 && !args.a.transposed ? kTileM : rows_loaded(args.a, args.m, kTileM);
-    const int b_rows = options.cluster_m > 1 && !args.b.transposed ? cols : rows_loaded(args.b, args.n, cols);
+    const int a_rows =
+        options.cluster_n > 1 && !args.a.transposed ? kTileM : rows_loaded(args.a, args.m, kTileM, kDepth);
+    const int b_rows = options.cluster_m > 1 && !args.b.transposed ? cols : rows_loaded(args.b, args.n, cols, kDepth);
     const BlockScales& scales = args.a.scales;
     if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 && scales.block_stride != 0 &&
         rows_aligned(scales.data, scales.block_stride, 16)) {
@@ -286,18 +291,18 @@ struct PersistentGemm {
     }
     params.stage_bytes = (a_rows + halves * b_rows) * kLineBytes + params.token_scale_bytes;
     const TmaMatrix a = as_stored(args, args.a, Config::kA, args.m, kLayered);
-    if (auto error =
-            encode_tensor_map(params.a, a, (args.a.transposed ? kPanelSide : a_rows) / options.cluster_n, kDepth))
+    if (auto error = encode_tensor_map(params.a, a, (args.a.transposed ? kDepth : a_rows) / options.cluster_n, kDepth))
       return error;
     for (int half = 0; half < halves; ++half) {
       TmaMatrix b = as_stored(args, args.b, Config::kB, args.n, kLayered);
       b.data = args.b.data + half * args.b.up_offset;
-      const int box_rows = args.gated() ? b_rows : (args.b.transposed ? kPanelSide : b_rows) / options.cluster_m;
+      const int box_rows = args.gated() ? b_rows : (args.b.transposed ? kDepth : b_rows) / options.cluster_m;
       if (auto error = encode_tensor_map(half ? params.up : params.b, b, box_rows, kDepth)) return error;
     }
     params.has_factors =
         epilogue.scale_a || epilogue.scale_b || epilogue.bias || epilogue.alpha.real != 1 || args.gated();
-    params.out_by_tma = Output::suits_tma(args);
+    params.out_in_strips = Output::suits_strips(args);
+    params.out_by_tma = params.out_in_strips && Output::suits_tma(args);
     if (!params.out_by_tma) return cudaSuccess;
     const TmaMatrix out{epilogue.out,
                         2,

@@ -24,16 +24,15 @@ constexpr auto kEvictNormal = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EV
 constexpr auto kEvictFirst = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_FIRST);
 
 constexpr int kLineBytes = 128;  // Of a row in a tile that wgmma reads. One instruction takes 32 of them.
-constexpr int kPanelBytes = kPanelSide * kLineBytes;
 
 // TMA is slow to fill rows that do not exist, so the last tile moves back over its neighbour, and the tile of a shorter
 // operand is loaded only in part. The stale rows that this leaves only affect outputs that do not exist.
 constexpr int rows_loaded(int rows, int tile) { return rows < tile ? rows : tile; }
 __device__ __forceinline__ int moved_inside(int first, int rows, int tile) { return max(0, min(first, rows - tile)); }
 
-// `rows` counts along M or N, and k along K. The rows of a transposed operand are loaded in whole panels.
-constexpr int rows_loaded(const Operand& operand, int rows, int tile) {
-  return round_up(rows_loaded(rows, tile), operand.transposed ? kPanelSide : 1);
+// The rows of a transposed operand are loaded in whole panels.
+constexpr int rows_loaded(const Operand& operand, int rows, int tile, int panel_side) {
+  return round_up(rows_loaded(rows, tile), operand.transposed ? panel_side : 1);
 }
 
 // An operand of `rows` x K as it lies in memory.
@@ -117,6 +116,7 @@ template <DType Tall, DType Wide, int Width>
 class Wgmma {
   static constexpr bool kIntegers = Tall == DType::I8;
   using Shape = cute::Shape<cute::_64, cute::Int<Width>, cute::Int<32 / size_of(Tall)>>;
+  static constexpr int kPanelBytes = kLineBytes / size_of(Tall) * kLineBytes;
   using Accumulator = std::conditional_t<kIntegers, int32_t, float>;
 
  public:

@@ -46,11 +46,6 @@ struct SplitGemm {
   };
   static_assert(SplitMemory(kTraits, {}).bytes - SplitMemory(kTraits, {}).control_offset == sizeof(Control));
 
-  // This block's part of K.
-  struct Steps {
-    int first, count;
-  };
-
   // Calls visit(tile, first_own_row) for this block's tiles.
   template <class Visit>
   static __device__ __forceinline__ void for_each_tile(const Params& params, Visit visit) {
@@ -93,9 +88,9 @@ struct SplitGemm {
         const int k = step * (Config::kRowBytesB / size_of(Config::kB));
         if (args.gated()) {
           cute::SM90_TMA_LOAD_3D::copy(&params.weights, arrived, hint, weights, k, 0, tile.first_col);
-        } else if (Config::kTransposes && args.b.transposed) {
+        } else if (Config::kDense && args.b.transposed) {
 #pragma unroll
-          for (int col = 0; col < kTileN; col += kPanelSide) {
+          for (int col = 0; col < kTileN; col += kDepth) {
             load_box(params.weights, arrived, hint, weights + col * kLineBytes, tile.first_col + col, k,
                      tile.layer(args.b));
           }
@@ -126,10 +121,10 @@ struct SplitGemm {
       const int byte = from + lane % 4 * kLineBytes;
       for (int row = lane / 4; row < options.width && byte < last; row += 8) {
         const Operand& b = tile.args.b;
-        if (!Config::kTransposes || !b.transposed) {
+        if (!Config::kDense || !b.transposed) {
           prefetch_to_l2(tile.weights(row) + byte);
-        } else if (const int k = byte / 2 + row % kPanelSide; k < tile.args.k) {
-          prefetch_to_l2(tile.origin(b) + k * b.stride + 2 * int64_t{tile.first_col + row / kPanelSide * kPanelSide});
+        } else if (const int k = byte / size_of(Config::kB) + row % kDepth; k < tile.args.k) {
+          prefetch_to_l2(tile.origin(b) + k * b.stride + row_bytes(Config::kB, tile.first_col + row / kDepth * kDepth));
         }
       }
       while (static_cast<uint32_t>(clock()) - begin < kCyclesPerRow * options.width && !control.started) {
@@ -251,7 +246,7 @@ struct SplitGemm {
     if (args.gated()) weights.twin_offset = args.b.up_offset;
     if (auto error = encode_tensor_map(params.tokens, tokens, rows_loaded(args.m, kTileM), kLineBytes / kSize))
       return error;
-    const int box_rows = args.b.transposed ? kPanelSide : outputs_of(args, options.width);
+    const int box_rows = args.b.transposed ? kDepth : outputs_of(args, options.width);
     if (auto error = encode_tensor_map(params.weights, weights, box_rows, Config::kRowBytesB / size_of(Config::kB)))
       return error;
     const int64_t tiles = int64_t{params.tiles_m} * params.tiles_n;

@@ -19,6 +19,11 @@ __device__ __forceinline__ int2 tile_at(int index, int tiles_m, int tiles_n, int
 // Output columns of a tile that holds this many rows of b.
 constexpr int outputs_of(const Op::Args& args, int rows) { return rows >> args.gated(); }
 
+// A block's part of K.
+struct Steps {
+  int first, count;
+};
+
 // The rows of a and b behind a tile's rows and columns. Those past the edge repeat the last one.
 // Under SwiGLU the columns alternate between Run gate rows and the matching up rows.
 template <int Run>
@@ -26,6 +31,12 @@ struct Tile {
   const Op::Args& args;
   int first_row, first_col;
   int batch = 0;
+
+  template <class Config>
+  __device__ __forceinline__ Steps steps() const {
+    const int all = ceil_div(args.k, Config::kDepth), first = batch * args.part_steps;
+    return Config::kDense && args.part_steps ? Steps{first, min(args.part_steps, all - first)} : Steps{0, all};
+  }
 
   __device__ __forceinline__ int64_t token(int row) const {
     return args.first_token + min(first_row + row, args.m - 1);

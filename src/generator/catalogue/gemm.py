@@ -154,7 +154,7 @@ def rows() -> Iterator[Row]:
     yield from group("sm80", "mma", "dense", DENSE + TF32, [Tile(128, 256, (2, 4, 1), 32)])
     yield from group("sm90", "split", "dense_split", DENSE + TF32, DENSE_SPLIT_TILES)
     yield from group("sm90", "split", "dense_split", DENSE, WIDE_SPLIT_TILES)
-    yield from group("sm90", "split", "dense_split", TF32, WIDE_SPLIT_TILES[2:])
+    yield from group("sm90", "split", "dense_split", TF32, WIDE_SPLIT_TILES[1:4])
     yield from group("sm90", "fp64", "fp32", FP32, DENSE_MMA_TILES)
     yield from group("sm90", "persistent", "dense", DENSE, DENSE_TILES)
     yield from group("sm90", "persistent", "dense", TF32, TF32_TILES)

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
+#include "kernels/cast/chunk.cuh"
 #include "kernels/cast/repack_op.hpp"
-#include "kernels/common/launch.cuh"
 
 namespace hilt::cast {
 
@@ -59,9 +59,9 @@ struct Repack {
     const int64_t col = (index - row * units_of(in)) * kUnit;
     // One choice for the whole warp, which would otherwise wait for memory twice.
     const bool inside = __all_sync(~0u, col > 0 && col + 2 * kUnit <= in.cols);
-    wait_for_previous_kernel();
-    if (row >= in.rows) return;
     from += row * in.row_stride + col;
+    prefetch_and_wait<1>(from, 0, [&](int) { return row < in.rows; });
+    if (row >= in.rows) return;
     *reinterpret_cast<uint4*>(to + row * copy.out.row_stride + col) =
         inside ? shift_out(from) : gather(from, 1, in.cols - col);
   }
@@ -71,12 +71,14 @@ struct Repack {
     const Matrix& in = copy.in;
     const int64_t tiles_down = ceil_div(in.rows, kTileRows), across = block / tiles_down;
     const int64_t first_row = (block - across * tiles_down) * kTileRows, first_unit = across * kTileUnits;
-    wait_for_previous_kernel();
-    uint4 units[kTurns];
     const int down = threadIdx.x % kTileRows, along = threadIdx.x / kTileRows * kTurns;
+    const int64_t row = first_row + down, early = (first_unit + along) * kUnit + down % (kTurns * kUnit);
+    prefetch_and_wait<1>(from + row * in.row_stride + early * in.col_stride, 0,
+                         [&](int) { return row < in.rows && early < in.cols; });
+    uint4 units[kTurns];
 #pragma unroll
     for (int i = 0; i < kTurns; ++i) {
-      const int64_t row = first_row + down, col = (first_unit + along + i) * kUnit;
+      const int64_t col = (first_unit + along + i) * kUnit;
       units[i] =
           gather(from + row * in.row_stride + col * in.col_stride, in.col_stride, row < in.rows ? in.cols - col : 0);
     }
@@ -92,7 +94,6 @@ struct Repack {
   }
 
   static __device__ __forceinline__ void run(const Params& params) {
-    release_next_kernel();
     const bool second = blockIdx.x >= params.first_blocks;
     const Op::Copy& copy = params.copies[second];
     if (blockIdx.y >= copy.batch) return;

@@ -111,8 +111,13 @@ struct Op {
     constexpr bool takes_batches() const { return is_dense() || a == DType::I8; }
     // On Hopper a transposed tile lies in shared memory as square panels, whose side is the depth. wgmma reads them
     // only in 16 bits, so TF32 must pass through registers, as only its tall operand can.
-    constexpr bool reads_transposed_a() const { return is_dense() && schedule == Schedule::Persistent; }
-    constexpr bool reads_transposed_b() const { return size_of(b) == 2 || (is_dense() && !reads_transposed_a()); }
+    constexpr bool reads_transposed_a() const {
+      return schedule == Schedule::Split ? size_of(b) == 2 && tile_m % depth == 0
+                                         : is_dense() && schedule == Schedule::Persistent;
+    }
+    constexpr bool reads_transposed_b() const {
+      return size_of(b) == 2 || (is_dense() && schedule != Schedule::Persistent);
+    }
     // Such a kernel divides K without a cluster. Each part's sums go to memory, for SumPartsOp.
     constexpr bool leaves_parts() const { return is_dense() && schedule != Schedule::Split; }
     // Such a Split kernel stays on its multiprocessor for many tiles, and does not divide K.

@@ -10,6 +10,7 @@
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm80_copiers.cuh"
 #include "kernels/gemm/sm80_dense_warp.cuh"
+#include "kernels/gemm/tile_order.cuh"
 
 namespace hilt::gemm {
 
@@ -21,6 +22,7 @@ struct MmaGemm {
   static constexpr Op::Traits kTraits = Config::traits(Schedule::Mma);
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN, kDepth = Config::kDepth;
   static constexpr int kMaxThreads = 32 * WarpsM * WarpsN * WarpsK;
+  static constexpr int kMinBlocks = F == Family::Sm90 && kTileM * kTileN <= 64 * 64 ? 3 * 128 / kMaxThreads : 1;
   static constexpr int kWarpM = kTileM / WarpsM, kWarpN = kTileN / WarpsN, kWarpK = kDepth / WarpsK;
   using QuantizedWarp = std::conditional_t<Config::kDecodes, DecodingWarp<F, Config, kWarpM, kWarpN, kWarpK>,
                                            DirectWarp<F, Config, kWarpM, kWarpN, kWarpK>>;
@@ -30,9 +32,15 @@ struct MmaGemm {
   using Warp = std::conditional_t<Config::kDense, FloatWarp, QuantizedWarp>;
   using Stage = MmaStage<Config>;
   using TileFactors = Factors<kTileM, kTileN>;
+  // Steps in fp64 are long, so shared memory does more good as further blocks.
   static constexpr int kStages =
-      std::min<int>(6, (max_shared_bytes(Family::Sm80) - sizeof(TileFactors)) / sizeof(Stage));
+      std::min<int>(F == Family::Sm90 ? 3 : 6, (max_shared_bytes(Family::Sm80) - sizeof(TileFactors)) / sizeof(Stage));
   static_assert(kStages >= 2);
+
+  struct Params {
+    Op::Args args;
+    TileOrder order;
+  };
 
   struct Shared {
     union {
@@ -185,11 +193,12 @@ struct MmaGemm {
     }
   }
 
-  static __device__ __forceinline__ void run(const Op::Args& args) {
+  static __device__ __forceinline__ void run(const Params& params) {
+    const Op::Args& args = params.args;
     extern __shared__ __align__(1024) uint8_t memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int cols = outputs_of(args, kTileN);
-    const int2 at = tile_at(blockIdx.x, ceil_div(args.m, kTileM), ceil_div(args.n, cols), args.options.group);
+    const int2 at = params.order.at(blockIdx.x);
     const Tile<1> tile{args, at.x * kTileM, at.y * cols, kTraits.takes_batches() ? static_cast<int>(blockIdx.y) : 0};
     const int index = threadIdx.x / 32, slice = index / (WarpsM * WarpsN);
     Warp warp(tile, index % WarpsM * kWarpM, index / WarpsM % WarpsN * kWarpN, slice * kWarpK);
@@ -204,8 +213,9 @@ struct MmaGemm {
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    const int64_t tiles = int64_t{ceil_div(args.m, kTileM)} * ceil_div(args.n, outputs_of(args, kTileN));
-    return launch_kernel<MmaGemm>({tiles, kMaxThreads, sizeof(Shared), 1, false, args.batch}, args, queue);
+    const TileOrder order(ceil_div(args.m, kTileM), ceil_div(args.n, outputs_of(args, kTileN)), args.options.group);
+    return launch_kernel<MmaGemm>({order.count(), kMaxThreads, sizeof(Shared), 1, false, args.batch},
+                                  Params{args, order}, queue);
   }
 };
 

@@ -16,23 +16,19 @@ class DoubleWarp : public WarpTile<Config, Rows, Cols, Depth> {
  public:
   static __device__ constexpr float factor() { return 1; }
 
-  __device__ DoubleWarp(const Tile<1>&, int row, int col, int first_k) : Base{row, col, first_k} {}
+  __device__ DoubleWarp(const Tile<1>& tile, int row, int col, int first_k)
+      : Base{row, col, first_k}, left_(tile.args.k - tile.steps<Config>().first * Config::kDepth - first_k) {}
 
   template <bool Transposed>
   __device__ __forceinline__ void multiply(const MmaStage<Config>& stage, int, int) {
+    if (left_ >= Depth) {
 #pragma unroll
-    for (int k = 0; k < Depth; k += 8) {
-      uint32_t a[Base::kDown][4], b[Cols / 16][4];
-      this->load_a(a, stage.a, k);
-      this->template load_b<Transposed>(b, stage.b, k);
-      Base::for_each_fragment([&](int i, int j) {
-        const auto wide = [](uint32_t bits) -> double { return __uint_as_float(bits); };
-        const uint32_t *x = a[i], *y = b[j / 2] + j % 2 * 2;
-        double (&d)[4] = exact_[i][j];
-        cute::SM90::MMA_16x8x8_F64F64F64F64_TN::fma(d[0], d[1], d[2], d[3], wide(x[0]), wide(x[1]), wide(x[2]),
-                                                    wide(x[3]), wide(y[0]), wide(y[1]), d[0], d[1], d[2], d[3]);
-      });
+      for (int k = 0; k < Depth; k += kSlice) add_slice<Transposed>(stage, k);
+    } else {
+#pragma unroll 1
+      for (int k = 0; k < left_; k += kSlice) add_slice<Transposed>(stage, k);
     }
+    left_ -= Config::kDepth;
   }
 
   __device__ __forceinline__ void end() {
@@ -43,6 +39,23 @@ class DoubleWarp : public WarpTile<Config, Rows, Cols, Depth> {
   }
 
  private:
+  static constexpr int kSlice = 8;
+
+  template <bool Transposed>
+  __device__ __forceinline__ void add_slice(const MmaStage<Config>& stage, int k) {
+    uint32_t a[Base::kDown][4], b[Cols / 16][4];
+    this->load_a(a, stage.a, k);
+    this->template load_b<Transposed>(b, stage.b, k);
+    Base::for_each_fragment([&](int i, int j) {
+      const auto wide = [](uint32_t bits) -> double { return __uint_as_float(bits); };
+      const uint32_t *x = a[i], *y = b[j / 2] + j % 2 * 2;
+      double (&d)[4] = exact_[i][j];
+      cute::SM90::MMA_16x8x8_F64F64F64F64_TN::fma(d[0], d[1], d[2], d[3], wide(x[0]), wide(x[1]), wide(x[2]),
+                                                  wide(x[3]), wide(y[0]), wide(y[1]), d[0], d[1], d[2], d[3]);
+    });
+  }
+
+  int left_;  // Of K, from this warp's part of the present stage on.
   typename Base::template Fragments<double> exact_ = {};
 };
 

@@ -148,27 +148,30 @@ class Mainloop {
   template <bool TallTransposed, bool WideTransposed, class Release>
   __device__ __forceinline__ void at_end(Sums& sums, int steps, Release release) {
     static_assert(Scales == Blocks::None);
-    Partial totals[Parts] = {};
-#pragma unroll
-    for (Partial& total : totals) pin(total);
-    int previous = -1;
-#pragma unroll 1
-    do {
+    Partial totals[Parts];
+    int previous;
+    const auto step = [&](bool accumulate) {
       ring_.wait_until_full();
       if constexpr (kTf32 && TallTransposed) {
-        through_registers(totals[0]);
+        through_registers(totals[0], accumulate);
         release(ring_.index);
       } else {
         cute::warpgroup_arrive();
 #pragma unroll
-        for (int part = 0; part < Parts; ++part) products<TallTransposed, WideTransposed>(totals[part], part, true);
+        for (int part = 0; part < Parts; ++part)
+          products<TallTransposed, WideTransposed>(totals[part], part, accumulate);
         cute::warpgroup_commit_batch();
-        cute::warpgroup_wait<1>();
-        if (previous >= 0) release(previous);
-        previous = ring_.index;
+        if (accumulate) {
+          cute::warpgroup_wait<1>();
+          release(previous);
+        }
       }
+      previous = ring_.index;
       advance();
-    } while (--steps > 0);
+    };
+    step(false);  // Which spares clearing the registers.
+#pragma unroll 1
+    while (--steps > 0) step(true);
     cute::warpgroup_wait<0>();
 #pragma unroll
     for (Partial& total : totals) pin(total);
@@ -222,7 +225,7 @@ class Mainloop {
   }
 
   // One step of TF32 whose tall tile is transposed. Other warpgroups keep the tensor cores busy while this one loads.
-  __device__ __forceinline__ void through_registers(Partial& d) const {
+  __device__ __forceinline__ void through_registers(Partial& d, bool accumulate) const {
     static_assert(Parts == 1);
     constexpr int kSide = kLineBytes / 4;
     const uint8_t* panel = tall_memory_ + ring_.index * stage_units_ * 16 + row_ / kSide * kSide * kLineBytes;
@@ -236,7 +239,7 @@ class Mainloop {
     for (auto& fragment : tall) pin(fragment);
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int i = 0; i < 4; ++i) Mma::from_registers(d, tall[i], wide_ + i * 32 / 16);
+    for (int i = 0; i < 4; ++i) Mma::from_registers(d, tall[i], wide_ + i * 32 / 16, accumulate || i > 0);
     cute::warpgroup_commit_batch();
     cute::warpgroup_wait<0>();
   }

@@ -1,7 +1,7 @@
 // The end of a Persistent kernel's tile, for 16 rows that one warp holds.
 //
-// 16-bit output goes through shared memory. TMA writes it during the next tile, or the warp does, a row at a time, if
-// rows are not aligned. Any other output, and one with a residual unlike it, goes straight from registers.
+// Output goes through shared memory. TMA writes it during the next tile, or the warp does, a row at a time, if rows are
+// not aligned. An output that no strip holds, and one with a residual unlike it, goes straight from registers.
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
@@ -10,7 +10,7 @@
 namespace hilt::gemm {
 
 // Under SwiGLU the first half of the columns are gates, and the second half their up rows.
-template <int TileM, int TileN, bool Layered>
+template <int TileM, int TileN, bool Layered, bool Fp32Strips>
 struct WarpOutput {
   using Values = float[TileN / 2];
   using Tile = gemm::Tile<TileN / 2>;
@@ -18,6 +18,7 @@ struct WarpOutput {
   // A warp stores strips of 16 rows. Those of 64 columns are swizzled; other widths have few bank conflicts anyway.
   static constexpr int kStripCols = TileN % 64 == 0 ? 64 : TileN;
   static constexpr int kStrips = TileN / kStripCols, kStripBytes = 16 * kStripCols * 2;
+  static_assert(!Fp32Strips || kStripCols == 64, "in fp32 a strip has half the columns");
 
   struct Place {
     int batch, row, col, downs, acrosses;
@@ -36,12 +37,13 @@ struct WarpOutput {
   static bool suits_strips(const Op::Args& args) {
     const Epilogue& epilogue = args.epilogue;
     if (epilogue.residual && (!epilogue.in_pairs || epilogue.residual_dtype != epilogue.out_dtype)) return false;
-    return size_of(epilogue.out_dtype) == 2;
+    return size_of(epilogue.out_dtype) == 2 || (Fp32Strips && epilogue.out_dtype == DType::F32);
   }
 
   static bool suits_tma(const Op::Args& args) {
     const Epilogue& epilogue = args.epilogue;
-    return rows_aligned(epilogue.out, 2 * (epilogue.out_stride | epilogue.out_batch_stride), 16) && args.n % 8 == 0;
+    const int size = size_of(epilogue.out_dtype);
+    return rows_aligned(epilogue.out, size * (epilogue.out_stride | epilogue.out_batch_stride | args.n), 16);
   }
 
   static __device__ __forceinline__ void scale_and_gate(Values& values, const Tile& tile, int warp_row,
@@ -74,59 +76,72 @@ struct WarpOutput {
     }
   }
 
-  static __device__ __forceinline__ void copy_strip(const uint8_t* strip, const Tile& tile, int row, int col) {
-    const Epilogue& epilogue = tile.args.epilogue;
-    const int rows = tile.args.m - row, cols = min(kStripCols, tile.args.n - col);
-#pragma unroll 1
-    for (int at = threadIdx.x % 32; at < cols; at += 32) {
-      uint16_t* target = out_at<uint16_t>(epilogue, Place{tile.batch, row, col + at});
-#pragma unroll 8
-      for (int line = 0; line < 16; ++line, target += epilogue.out_stride) {
-        const int byte = kStripCols == 64 ? swizzled<kLineBytes>(line, 2 * at) : 2 * (line * kStripCols + at);
-        const uint16_t value = *reinterpret_cast<const uint16_t*>(strip + byte);
-        if (line < rows) *target = value;
+  // The warp's strips take its buffers in turn. Without a map, the warp copies them out.
+  template <class T, int Buffers>
+  static __device__ __forceinline__ void store_strips(Values& values, const Tile& tile, int warp_row,
+                                                      const CUtensorMap* map, uint8_t (&buffers)[Buffers][kStripBytes],
+                                                      int& turn) {
+    if (tile.args.epilogue.residual) [[unlikely]] {
+      add_residual<2, T>(values, tile.args.epilogue, place_of(tile, warp_row));
+    }
+    constexpr int kCols = kStripCols * 2 / sizeof(T);
+    const bool leader = cute::elect_one_sync();
+#pragma unroll
+    for (int first = 0; first < TileN; first += kCols) {
+      if (first >= outputs_of(tile.args, TileN)) break;
+      uint8_t* buffer = buffers[turn];
+      turn = turn == Buffers - 1 ? 0 : turn + 1;
+      cute::tma_store_wait<Buffers - 1>();
+      __syncwarp();
+      fill_strip<T>(buffer, values + first / 2);
+      cute::tma_store_fence();
+      __syncwarp();
+      const int col = tile.first_col + first, row = tile.first_row + warp_row;
+      if (!map) [[unlikely]] {
+        copy_strip<T>(buffer, tile, row, col);
+      } else if (leader) {
+        if constexpr (Layered) cute::SM90_TMA_STORE_3D::copy(map, buffer, col * (sizeof(T) / 2), row, tile.batch);
+        if constexpr (!Layered) cute::SM90_TMA_STORE_2D::copy(map, buffer, col * (sizeof(T) / 2), row);
+        cute::tma_store_arrive();
       }
     }
   }
 
-  // The warp's strips, counted from `first_strip`, take its buffers in turn. Without a map, the warp copies them out.
-  template <class T, int Buffers>
-  static __device__ __forceinline__ void store_strips(Values& values, const Tile& tile, int warp_row,
-                                                      const CUtensorMap* map, uint8_t (&buffers)[Buffers][kStripBytes],
-                                                      int first_strip) {
-    if (tile.args.epilogue.residual) [[unlikely]] {
-      add_residual<2, T>(values, tile.args.epilogue, place_of(tile, warp_row));
-    }
+ private:
+  static __device__ __forceinline__ int in_strip(int line, int byte) {
+    return kStripCols == 64 ? swizzled<kLineBytes>(line, byte) : 2 * kStripCols * line + byte;
+  }
+
+  template <class T>
+  static __device__ __forceinline__ void fill_strip(uint8_t* strip, const float* values) {
     const int lane = threadIdx.x % 32;
-    const bool leader = cute::elect_one_sync();
+    const auto pair = [&](int index) { return make_pair<T>(values[2 * index], values[2 * index + 1]); };
+    if constexpr (sizeof(T) == 2) {
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
-      if (strip * kStripCols < outputs_of(tile.args, TileN)) {
-        uint8_t* buffer = buffers[(first_strip + strip) % Buffers];
-        cute::tma_store_wait<Buffers - 1>();
-        __syncwarp();
-        auto* line = reinterpret_cast<cute::uint128_t*>(buffer + lane % 16 * kStripCols * 2);
-#pragma unroll
-        for (int i = 0; i < kStripCols / 16; ++i) {
-          const auto pair = [&](int index) {
-            const int at = strip * kStripCols / 2 + 8 * i + 2 * index;
-            return make_pair<T>(values[at], values[at + 1]);
-          };
-          const int unit = (2 * i + lane / 16) ^ (kStripCols == 64 ? lane % 8 : 0);
-          cute::SM90_U32x4_STSM_N::copy(pair(0), pair(1), pair(2), pair(3), line[unit]);
-        }
-        cute::tma_store_fence();
-        __syncwarp();
-        const int col = tile.first_col + strip * kStripCols, row = tile.first_row + warp_row;
-        if (!map) [[unlikely]] {
-          copy_strip(buffer, tile, row, col);
-        } else if (leader && Layered) {
-          cute::SM90_TMA_STORE_3D::copy(map, buffer, col, row, tile.batch);
-        } else if (leader) {
-          cute::SM90_TMA_STORE_2D::copy(map, buffer, col, row);
-        }
+      for (int i = 0; i < kStripCols / 16; ++i) {
+        auto& unit = *reinterpret_cast<cute::uint128_t*>(strip + in_strip(lane % 16, 32 * i + lane / 16 * 16));
+        cute::SM90_U32x4_STSM_N::copy(pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3), unit);
       }
-      if (leader) cute::tma_store_arrive();
+    } else {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        *reinterpret_cast<float2*>(strip + in_strip(lane / 4 + i % 2 * 8, i / 2 * 32 + lane % 4 * 8)) = pair(i);
+      }
+    }
+  }
+
+  template <class T>
+  static __device__ __forceinline__ void copy_strip(const uint8_t* strip, const Tile& tile, int row, int col) {
+    const Epilogue& epilogue = tile.args.epilogue;
+    const int rows = tile.args.m - row, cols = min(int{kStripCols * 2 / sizeof(T)}, tile.args.n - col);
+#pragma unroll 1
+    for (int at = threadIdx.x % 32; at < cols; at += 32) {
+      T* target = out_at<T>(epilogue, Place{tile.batch, row, col + at});
+#pragma unroll 8
+      for (int line = 0; line < 16; ++line, target += epilogue.out_stride) {
+        const T value = *reinterpret_cast<const T*>(strip + in_strip(line, at * sizeof(T)));
+        if (line < rows) *target = value;
+      }
     }
   }
 };

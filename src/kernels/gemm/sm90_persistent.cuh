@@ -9,6 +9,7 @@
 #include "kernels/gemm/block_scales.cuh"
 #include "kernels/gemm/sm90_mainloop.cuh"
 #include "kernels/gemm/sm90_output.cuh"
+#include "kernels/gemm/tile_order.cuh"
 
 namespace hilt::gemm {
 
@@ -31,7 +32,8 @@ struct PersistentGemm {
                                           : kRoomToOverlap ? Promotion::Overlapped
                                                            : Promotion::InTurn;
   using Loop = Mainloop<Config::kA, Config::kB, Config::kBlocks, kTileM, kParts, kTileN, kPromotion>;
-  using Output = WarpOutput<kTileM, kTileN, kLayered>;
+  static constexpr bool kFp32Strips = Config::kDense && kTileN % 64 == 0;
+  using Output = WarpOutput<kTileM, kTileN, kLayered, kFp32Strips>;
   using Tile = typename Output::Tile;
   static_assert(kParts <= 2);
   static_assert(!kTileScales || kTileN == 64 || kTileN == 128, "each half of the tile must lie in one run of 64 rows");
@@ -39,8 +41,9 @@ struct PersistentGemm {
   static constexpr int kScaleWords = kScaled ? round_up(kTileM + Loop::kWideScales, 4) : 4;
   static constexpr int kSpareBytes =
       max_shared_bytes(F) - Stages * (kStageBytes + 4 * kScaleWords + 16) - sizeof(Factors<kTileM, kTileN>) - 16;
-  static constexpr int kBuffers = std::min(kParts * Output::kStrips, kSpareBytes / kWarps / Output::kStripBytes);
-  static_assert(kBuffers > 0 && kParts * Output::kStrips % kBuffers == 0);
+  static constexpr int kBuffers =
+      std::min(kParts * Output::kStrips << kFp32Strips, kSpareBytes / kWarps / Output::kStripBytes);
+  static_assert(kBuffers > 0);
 
   // A transposed tile of b takes whole panels, which may leave room for fewer stages.
   static constexpr int kPaddedStageBytes = (kTileM + round_up(kTileN, kDepth)) * kLineBytes;
@@ -53,6 +56,7 @@ struct PersistentGemm {
   struct Params {
     CUtensorMap a, b, up, out;
     Op::Args args;
+    TileOrder order;        // Of clusters.
     int stage_bytes;        // That TMA really loads.
     int token_scale_bytes;  // Not zero if TMA copies them, which takes far less of shared memory's bandwidth.
     bool out_in_strips, out_by_tma;
@@ -70,19 +74,18 @@ struct PersistentGemm {
 
   // Calls visit(tile) for this block's tiles. Where tiles overlap, both write the same bits.
   template <class Visit>
-  static __device__ __forceinline__ void for_each_tile(const Op::Args& args, Visit visit) {
+  static __device__ __forceinline__ void for_each_tile(const Params& params, Visit visit) {
+    const Op::Args& args = params.args;
     const Options& options = args.options;
     // Rounding keeps the start of a tile's scales, or of its transposed rows, aligned.
     const int m = round_up(args.m, kTileScales ? 4 : kTurnsA ? 8 : 1);
     const int n = round_up(args.n, kTileScales ? 64 : kTurnsA ? 8 : 1), cols = outputs_of(args, kTileN);
     const int shift_m = options.cluster_m - 1, shift_n = options.cluster_n - 1, shift = shift_m + shift_n;
-    const int down = (ceil_div(args.m, kTileM) + shift_m) >> shift_m,
-              across = (ceil_div(args.n, cols) + shift_n) >> shift_n;
 #pragma unroll 1
-    for (int index = blockIdx.x >> shift; index < down * across * (kLayered ? args.batch : 1);
-         index += gridDim.x >> shift) {
-      const int batch = kLayered && args.batch > 1 ? index / (down * across) : 0;
-      const int2 at = tile_at(index - batch * down * across, down, across, options.group >> shift_m);
+    for (int index = blockIdx.x >> shift; index < params.order.count() * args.batch; index += gridDim.x >> shift) {
+      int within = index;
+      const int batch = kLayered ? params.order.take_matrix(within) : 0;
+      const int2 at = params.order.at(within);
       visit(Tile{args, moved_inside(((at.x << shift_m) + (blockIdx.x & shift_m)) * kTileM, m, kTileM),
                  moved_inside(((at.y << shift_n) + (blockIdx.x & shift_n)) * cols, n, cols), batch});
     }
@@ -115,9 +118,9 @@ struct PersistentGemm {
     const Op::Args& args = params.args;
     const bool share_a = args.options.cluster_n > 1, share_b = args.options.cluster_m > 1;
     const int a_row = share_a ? blockIdx.x % 2 * (kTileM / 2) : 0, b_row = share_b ? blockIdx.x % 2 * (kTileN / 2) : 0;
-    wait_for_previous_kernel();
-    for_each_tile(args, [&](const Tile& tile) {
+    for_each_tile(params, [&](const Tile& tile) {
       const auto [first, count] = tile.template steps<Config>();
+      wait_for_previous_kernel();
 #pragma unroll 1
       for (int k = first * kDepth; k < (first + count) * kDepth; k += kDepth, ring.advance()) {
         uint64_t* arrived = ring.acquire(params.stage_bytes);
@@ -182,7 +185,7 @@ struct PersistentGemm {
   static __device__ __forceinline__ void stage(const Params& params, Shared& shared, Ring ring, int thread) {
     wait_for_previous_kernel();
     uint32_t phase = 0;
-    for_each_tile(params.args, [&](const Tile& tile) {
+    for_each_tile(params, [&](const Tile& tile) {
       if constexpr (kScaled) {
         if (thread < scale_threads(params)) copy_scales(params, tile, shared, ring, thread);
         __syncwarp();
@@ -196,7 +199,7 @@ struct PersistentGemm {
   }
 
   static __device__ __forceinline__ void finish(const Params& params, Shared& shared, typename Output::Values& values,
-                                                const Tile& tile, int row, int warp, int strip) {
+                                                const Tile& tile, int row, int warp, int& turn) {
     if constexpr (Config::kIntegers) {
       if (params.args.epilogue.out_dtype == DType::I32) return Output::template store_directly<true>(values, tile, row);
       convert_integers(values);
@@ -208,9 +211,11 @@ struct PersistentGemm {
     activate(values, params.args.epilogue.activation);
     const CUtensorMap* map = params.out_by_tma ? &params.out : nullptr;
     if (params.args.epilogue.out_dtype == DType::BF16) {
-      Output::template store_strips<__nv_bfloat16>(values, tile, row, map, shared.strips[warp], strip);
-    } else {
-      Output::template store_strips<__half>(values, tile, row, map, shared.strips[warp], strip);
+      Output::template store_strips<__nv_bfloat16>(values, tile, row, map, shared.strips[warp], turn);
+    } else if (!kFp32Strips || params.args.epilogue.out_dtype == DType::F16) {
+      Output::template store_strips<__half>(values, tile, row, map, shared.strips[warp], turn);
+    } else if constexpr (kFp32Strips) {
+      Output::template store_strips<float>(values, tile, row, map, shared.strips[warp], turn);
     }
   }
 
@@ -223,7 +228,8 @@ struct PersistentGemm {
                args.a.transposed, args.b.transposed},
               ring, warp);
     uint32_t phase = 1;
-    for_each_tile(args, [&](const Tile& tile) {
+    int turn = 0;
+    for_each_tile(params, [&](const Tile& tile) {
       typename Loop::Sums sums;
       loop.multiply(sums, tile.template steps<Config>().count,
                     [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
@@ -231,7 +237,7 @@ struct PersistentGemm {
 #pragma unroll 1
       for (int part = 0; part < kParts; ++part) {
         const int row = (warp / 4 * kParts + part) * 64 + warp % 4 * 16;
-        finish(params, shared, sums[0], tile, row, warp, part * Output::kStrips);
+        finish(params, shared, sums[0], tile, row, warp, turn);
 #pragma unroll
         for (int i = 0; i < kTileN / 2; ++i)
           sums[0][i] = sums[kParts - 1][i];  // Both parts share one copy of the code.
@@ -304,24 +310,28 @@ struct PersistentGemm {
     params.out_in_strips = Output::suits_strips(args);
     params.out_by_tma = params.out_in_strips && Output::suits_tma(args);
     if (!params.out_by_tma) return cudaSuccess;
+    // TMA moves an fp32 output as pairs of 16 bits.
+    const int64_t size = size_of(epilogue.out_dtype);
     const TmaMatrix out{epilogue.out,
                         2,
                         args.m,
-                        args.n,
-                        2 * epilogue.out_stride,
+                        args.n * size / 2,
+                        size * epilogue.out_stride,
                         0,
                         kLayered ? args.batch : 0,
-                        2 * epilogue.out_batch_stride};
+                        size * epilogue.out_batch_stride};
     return encode_tensor_map(params.out, out, 16, Output::kStripCols);
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    Params params{.args = args};
-    if (auto error = describe(params)) return error;
     const Options& options = args.options;
+    Params params{
+        .args = args,
+        .order = {ceil_div(args.m, kTileM * options.cluster_m),
+                  ceil_div(args.n, outputs_of(args, kTileN) * options.cluster_n), options.group / options.cluster_m}};
+    if (auto error = describe(params)) return error;
     const int cluster = options.cluster_m * options.cluster_n;
-    const int64_t clusters = int64_t{args.batch} * ceil_div(args.m, kTileM * options.cluster_m) *
-                             ceil_div(args.n, outputs_of(args, kTileN) * options.cluster_n);
+    const int64_t clusters = int64_t{args.batch} * params.order.count();
     const int64_t blocks = in_equal_waves(clusters, queue.multiprocessors / cluster) * cluster;
     return launch_kernel<PersistentGemm>({blocks, kMaxThreads, sizeof(Shared), cluster}, params, queue);
   }

@@ -8,6 +8,7 @@
 #include <cutlass/arch/reg_reconfig.h>
 #include <cutlass/numeric_types.h>
 
+#include <cute/arch/cluster_sm90.hpp>
 #include <cute/arch/copy_sm90.hpp>
 #include <cute/arch/mma_sm90.hpp>
 #include <tuple>
@@ -60,8 +61,10 @@ struct Ring {
   int index = 0;
   uint32_t phase = 0;
 
+  // The lanes of a warp would take turns, so each stage gets a warp.
   __device__ __forceinline__ void init(int scale_threads, int consumer_warps) const {
-    for (int stage = threadIdx.x; stage < stages; stage += blockDim.x) {
+    if (!cute::elect_one_sync()) return;
+    for (int stage = threadIdx.x / 32; stage < stages; stage += blockDim.x / 32) {
       full[stage].init(1 + scale_threads);
       empty[stage].init(consumer_warps);
     }
@@ -130,9 +133,11 @@ class Wgmma {
                describe<WideTransposed>(wide));
   }
 
-  static __device__ __forceinline__ void from_registers(Sums& d, const uint32_t (&tall)[4], uint32_t wide) {
+  static __device__ __forceinline__ void from_registers(Sums& d, const uint32_t (&tall)[4], uint32_t wide,
+                                                        bool accumulate = true) {
     using Atom = decltype(cute::SM90::GMMA::rs_op_selector<CutlassType<Tall>, CutlassType<Wide>, Accumulator, Shape>());
-    call<Atom>(d, true, std::make_index_sequence<Width / 2>{}, tall[0], tall[1], tall[2], tall[3], describe(wide));
+    call<Atom>(d, accumulate, std::make_index_sequence<Width / 2>{}, tall[0], tall[1], tall[2], tall[3],
+               describe(wide));
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "kernels/gemm/block_scales.cuh"
 #include "kernels/gemm/sm90_decoding_loop.cuh"
 #include "kernels/gemm/sm90_split_sums.cuh"
+#include "kernels/gemm/tile_order.cuh"
 
 namespace hilt::gemm {
 
@@ -18,7 +19,7 @@ struct SplitGemm {
   static constexpr Op::Traits kTraits = Config::traits(Schedule::Split);
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN, kDepth = Config::kDepth;
   static constexpr bool kScaled = Config::kBlocks != Blocks::None, kLoops = kTraits.loops();
-  static constexpr bool kLayered = kTraits.takes_batches();
+  static constexpr bool kLayered = kTraits.takes_batches(), kTurnsA = kTraits.reads_transposed_a();
   static constexpr int kWarps = kTileN / 16, kScaleThreads = kScaled ? 64 : 0;
   static constexpr int kMaxThreads = 32 * kWarps + (kScaled || kLoops ? 128 : 64);
   static constexpr int kMinBlocks =
@@ -34,7 +35,7 @@ struct SplitGemm {
     CUtensorMap tokens, weights;
     Op::Args args;
     SplitMemory layout;
-    int tiles_m, tiles_n;
+    TileOrder order;
   };
 
   struct Control {
@@ -53,11 +54,11 @@ struct SplitGemm {
     int index = kLoops ? blockIdx.x : blockIdx.x / args.options.split;
 #pragma unroll 1
     do {
-      const int2 at = tile_at(index, params.tiles_m, params.tiles_n, args.options.group);
-      visit(Tile<1>{args, moved_inside(at.x * kTileM, args.m, kTileM), at.y * outputs_of(args, args.options.width),
-                    kLayered ? static_cast<int>(blockIdx.y) : 0},
+      const int2 at = params.order.at(index);
+      visit(Tile<1>{args, moved_inside(at.x * kTileM, round_up(args.m, kTurnsA ? 8 : 1), kTileM),
+                    at.y * outputs_of(args, args.options.width), kLayered ? static_cast<int>(blockIdx.y) : 0},
             at.x * kTileM);
-    } while (kLoops && (index += gridDim.x) < params.tiles_m * params.tiles_n);
+    } while (kLoops && (index += gridDim.x) < params.order.count());
   }
 
   static __device__ __forceinline__ void load_box(const CUtensorMap& map, uint64_t* arrived, uint64_t hint, uint8_t* to,
@@ -75,7 +76,8 @@ struct SplitGemm {
     cute::prefetch_tma_descriptor(&params.tokens);
     cute::prefetch_tma_descriptor(&params.weights);
     const uint64_t hint = args.m <= kTileM ? kEvictFirst : kEvictNormal;
-    const int bytes = args.options.width * Config::kRowBytesB + rows_loaded(args.m, kTileM) * Config::kRowBytesA;
+    const int bytes =
+        args.options.width * Config::kRowBytesB + rows_loaded(args.a, args.m, kTileM, kDepth) * Config::kRowBytesA;
     const int last = steps.first + steps.count - 1, release_at = max(steps.first, last - args.options.lead);
     for_each_tile(params, [&](const Tile<1>& tile, int) {
       wait_for_previous_kernel();
@@ -97,10 +99,19 @@ struct SplitGemm {
         } else {
           load_box(params.weights, arrived, hint, weights, k, tile.first_col, tile.layer(args.b));
         }
+        if (kTurnsA && args.a.transposed) {
 #pragma unroll
-        for (int byte = 0; byte < Config::kRowBytesA; byte += kLineBytes) {
-          load_box(params.tokens, arrived, kEvictNormal, tokens + byte * kTileM,
-                   step * kDepth + byte / size_of(Config::kA), tile.first_row, tile.layer(args.a));
+          for (int row = 0; row < kTileM; row += kDepth) {
+            if (row >= args.m) break;
+            load_box(params.tokens, arrived, kEvictNormal, tokens + row * kLineBytes, tile.first_row + row, k,
+                     tile.layer(args.a));
+          }
+        } else {
+#pragma unroll
+          for (int byte = 0; byte < Config::kRowBytesA; byte += kLineBytes) {
+            load_box(params.tokens, arrived, kEvictNormal, tokens + byte * kTileM,
+                     step * kDepth + byte / size_of(Config::kA), tile.first_row, tile.layer(args.a));
+          }
         }
         if (!kLoops && step == release_at) release_next_kernel();
       }
@@ -229,27 +240,28 @@ struct SplitGemm {
                                layout.stage_bytes,
                                scales,
                                layout.scale_bytes / 4,
-                               args.b.transposed};
+                               args.b.transposed,
+                               kTurnsA && args.a.transposed};
       consume(params, steps, Loop(stages, ring, warp), cluster, control);
     }
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const Options& options = args.options;
-    Params params{.args = args,
-                  .layout = {kTraits, options},
-                  .tiles_m = ceil_div(args.m, kTileM),
-                  .tiles_n = ceil_div(args.n, outputs_of(args, options.width))};
+    Params params{
+        .args = args,
+        .layout = {kTraits, options},
+        .order = {ceil_div(args.m, kTileM), ceil_div(args.n, outputs_of(args, options.width)), options.group}};
     constexpr int kSize = size_of(Config::kA);
     const TmaMatrix tokens = as_stored(args, args.a, Config::kA, args.m, kLayered);
     TmaMatrix weights = as_stored(args, args.b, Config::kB, args.n, kLayered && !args.gated());
     if (args.gated()) weights.twin_offset = args.b.up_offset;
-    if (auto error = encode_tensor_map(params.tokens, tokens, rows_loaded(args.m, kTileM), kLineBytes / kSize))
-      return error;
+    const int token_rows = args.a.transposed ? kDepth : rows_loaded(args.m, kTileM);
+    if (auto error = encode_tensor_map(params.tokens, tokens, token_rows, kLineBytes / kSize)) return error;
     const int box_rows = args.b.transposed ? kDepth : outputs_of(args, options.width);
     if (auto error = encode_tensor_map(params.weights, weights, box_rows, Config::kRowBytesB / size_of(Config::kB)))
       return error;
-    const int64_t tiles = int64_t{params.tiles_m} * params.tiles_n;
+    const int64_t tiles = params.order.count();
     const int64_t blocks = kLoops ? in_equal_waves(tiles, queue.multiprocessors) : tiles * options.split;
     return launch_kernel<SplitGemm>({blocks, kMaxThreads, params.layout.bytes, options.split, false, args.batch},
                                     params, queue);

@@ -7,15 +7,6 @@
 
 namespace hilt::gemm {
 
-// The position of the index-th tile, in an order that finishes `group` tiles along M for each step along N, and
-// turns around at the end of N to meet what L2 still holds.
-__device__ __forceinline__ int2 tile_at(int index, int tiles_m, int tiles_n, int group) {
-  const int first_m = index / tiles_n / group * group;
-  const int height = min(group, tiles_m - first_m), within = index - first_m * tiles_n;
-  const bool backwards = first_m / group % 2;
-  return {first_m + within % height, backwards ? tiles_n - 1 - within / height : within / height};
-}
-
 // Output columns of a tile that holds this many rows of b.
 constexpr int outputs_of(const Op::Args& args, int rows) { return rows >> args.gated(); }
 

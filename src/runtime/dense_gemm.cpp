@@ -126,6 +126,21 @@ void fold_batch(Product& product) {
   a.stride = b.stride = out.stride = residual_stride = 0;
 }
 
+// Only TMA can store a transposed tile.
+bool is_swappable(const Product& product) {
+  const Matrix& out = product.out.matrix;
+  const int size = size_of(out.dtype);
+  return size == size_of(product.a.matrix.dtype) && has_aligned_rows(out, product.out.stride) &&
+         out.cols * size % kAlignment == 0 && !product.finish.residual &&
+         product.finish.activation != Activation::Swiglu;
+}
+
+void swap_operands(gemm::Op::Args& args) {
+  std::swap(args.a, args.b);
+  std::swap(args.m, args.n);
+  std::swap(args.first_token, args.first_feature);
+}
+
 // The kernel takes the parts of K for a batch, and a second one adds up their fp32 outputs.
 void launch_in_parts(const Context& context, const Device& device, Kernel<gemm::Op> kernel, gemm::Op::Args args) {
   const int64_t stride = round_up(args.n, 4), count = args.options.split;
@@ -161,27 +176,30 @@ void multiply(const Context& context, Product product) {
                               .batch = at_most(layers, batch),
                               .a_transposed = is_transposed(product.a),
                               .b_transposed = !gated && is_transposed(product.b),
-                              .tf32 = product.options.tf32 && dtype == DType::F32};
+                              .tf32 = product.options.tf32 && dtype == DType::F32,
+                              .swappable = is_swappable(product)};
   const Device& device = device_of(context);
   const auto [kernel, options] = gemm::select_plan(problem, device);
   const auto layout = [](bool by_columns) { return by_columns ? Source::kColumns : Source::kRows; };
-  const Source a(context, product.a, batch, layout(problem.a_transposed && kernel.traits().reads_transposed_a()));
-  const Source b(context, product.b, batch, layout(problem.b_transposed && kernel.traits().reads_transposed_b()));
+  const bool reads[] = {kernel.traits().reads_transposed_a(), kernel.traits().reads_transposed_b()};
+  const Source a(context, product.a, batch, layout(problem.a_transposed && reads[options.swap]));
+  const Source b(context, product.b, batch, layout(problem.b_transposed && reads[!options.swap]));
   Source::prepare(context, a, &b);
   for (int64_t index = 0; index < batch; index += layers) {
     for (int64_t col = 0; col < out.cols; col += kMaxExtent) {
       for (int64_t row = 0; row < out.rows; row += kMaxExtent) {
-        const gemm::Op::Args args{a.at(index, row),
-                                  b.at(index, col),
-                                  at_most(kMaxExtent, out.rows - row),
-                                  at_most(kMaxExtent, out.cols - col),
-                                  k,
-                                  row,
-                                  col,
-                                  out.cols,
-                                  epilogue_of(product, index, row, col),
-                                  options,
-                                  at_most(layers, batch - index)};
+        gemm::Op::Args args{a.at(index, row),
+                            b.at(index, col),
+                            at_most(kMaxExtent, out.rows - row),
+                            at_most(kMaxExtent, out.cols - col),
+                            k,
+                            row,
+                            col,
+                            out.cols,
+                            epilogue_of(product, index, row, col),
+                            options,
+                            at_most(layers, batch - index)};
+        if (options.swap) swap_operands(args);
         if (kernel.traits().leaves_parts() && options.split > 1) {
           launch_in_parts(context, device, kernel, args);
         } else {

@@ -157,7 +157,8 @@ Estimate estimate(const Op::Traits& kernel, const Problem& problem, int multipro
 }
 
 Options fit(const Op::Traits& kernel, const Problem& problem, Options options) {
-  if (kernel.leaves_parts()) options.split = parts_for(kernel, problem, options.split);
+  options.swap &= kernel.can_swap() && problem.swappable;
+  if (kernel.leaves_parts()) options.split = options.swap ? 1 : parts_for(kernel, problem, options.split);
   if (kernel.schedule != Schedule::Split) return options;
   options.split = kernel.loops() ? 1 : std::min(options.split, ceil_div(problem.k, kernel.depth));
   options.width = reads_panels(kernel, problem) ? kernel.tile_n : round_up(options.width, 8);

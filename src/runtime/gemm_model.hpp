@@ -19,6 +19,7 @@ struct Problem {
   int batch = 1;
   bool a_transposed = false, b_transposed = false;  // Dense along M or N, instead of K.
   bool tf32 = false;                                // fp32 operands may be rounded to 10 bits.
+  bool swappable = false;  // The epilogue is simple enough for Options::swap. Tuning keys leave this out.
 
   auto operator<=>(const Problem&) const = default;
 };

@@ -31,10 +31,12 @@ constexpr Option kOptions[] = {{"split", &Options::split, 1, 8, Schedule::Split}
                                {"lead", &Options::lead, 0, 1024, Schedule::Split},
                                {"cluster_m", &Options::cluster_m, 1, 2, Schedule::Persistent},
                                {"cluster_n", &Options::cluster_n, 1, 2, Schedule::Persistent},
+                               {"swap", &Options::swap, 0, 1},
                                {"group", &Options::group, 2, 1024}};
 
 bool applies(const Option& option, const Op::Traits& kernel) {
   if (option.field == &Options::split && kernel.leaves_parts()) return true;
+  if (option.field == &Options::swap) return kernel.can_swap();
   return option.only ? *option.only == kernel.schedule : kernel.schedule != Schedule::Collective;
 }
 
@@ -69,7 +71,7 @@ Plan tuned_plan(const Problem& problem, const Device& device) {
   const std::string key = tuning::key_of(problem);
   for (Forced& request : tuning::requests_for(device, key)) {
     const Kernel<Op>* kernel = kernel_named(request.name, device);
-    if (!kernel) continue;
+    if (!kernel || (request.option("swap", 0) && !problem.swappable)) continue;
     std::erase_if(request.options, [](const auto& option) { return !option_named(option.first); });
     try {
       require(can_run(kernel->traits(), problem), request.name, " cannot run it");
@@ -126,11 +128,12 @@ Plan plan_with(const std::map<std::string, int>& wanted, Kernel<Op> kernel, cons
   Options options = estimate(traits, problem, multiprocessors).options;
   for (const auto& [key, value] : wanted) {
     const Option* option = option_named(key);
-    require(option, "a GEMM's options are split, width, stages, prefetch, lead, cluster_m, cluster_n and group");
+    require(option, "a GEMM's options are split, width, stages, prefetch, lead, cluster_m, cluster_n, swap and group");
     const int most = most_of(*option, traits);
     require(value >= option->least && value <= most, key, " is ", value, ", but must be from ", option->least, " to ",
             most);
     options.*option->field = value;
+    if (option->field == &Options::split && value > 1) options.swap = 0;
     if (option->field == &Options::cluster_m && value == 2) options.cluster_n = 1;
     if (option->field == &Options::cluster_n && value == 2) options.cluster_m = 1;
   }

@@ -79,6 +79,7 @@ gemm::Problem parse_gemm(Fields& fields) {
   p.b_transposed = fields.flag("b_transposed");
   p.gated = fields.flag("gated");
   p.tma_output = fields.flag("tma_output", true);
+  p.swappable = !p.gated && (p.tma_output || p.a == DType::F32);
   const std::string accumulation = fields.text("accumulation");
   p.fast_accum = accumulation == "fast";
   p.tf32 = accumulation == "tf32";

@@ -34,9 +34,9 @@ OPTIONS = {
         {"split": 8},
     ],
     "persistent": [
-        {"cluster_m": 1, "cluster_n": 1, "split": 1},
-        {"cluster_m": 2, "split": 3},
-        {"cluster_n": 2, "split": 1},
+        {"cluster_m": 1, "cluster_n": 1, "split": 1, "swap": 0},
+        {"cluster_m": 2, "split": 3, "swap": 0},
+        {"cluster_n": 2, "split": 1, "swap": 0},
     ],
 }
 
@@ -88,6 +88,16 @@ def test_plain_operands_are_exact_on_small_integers(name):
     step = (1024 if schedule in ("mma", "fp64") and tile_m == 16 else 128) // dtype.itemsize
     for steps in range(2, 15):
         check(1, tile_m, tile_n, step * steps - 3, options[:1], layouts[steps % 2 - 1 :][:1])
+    if element != "i8" and schedule == "persistent":
+        swapped = [each | {"split": 1, "swap": 1} for each in options]
+        for (m, n), each, (a_transposed, b_transposed) in itertools.product(
+            [(3, 8), (2 * tile_n + 3, 2 * tile_m + 8)], swapped, layouts
+        ):
+            a, b = matrices(2, m, 520, a_transposed), matrices(2, n, 520, b_transposed).mT
+            with kernels.force(name, **each), tf32_allowed(element == "tf32"), kernels.record() as plans:
+                assert_exact_gemm(a, b)
+                assert_exact_gemm(a, b, integers(n, device="cuda"), 2, 1)
+            assert all(dict(plan.options)["swap"] for plan in plans.values())
     if element != "i8" and (schedule != "persistent" or tile_n % 128 == 0):
         x, weight = matrices(1, 2 * tile_m + 3, 288, False)[0], matrices(1, 2 * 200, 288, False)[0]
         for each in options:

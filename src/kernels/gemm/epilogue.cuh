@@ -14,6 +14,14 @@ __device__ __forceinline__ float finish(float sum, float row_scale, float2 colum
   return fmaf(sum * row_scale, column.x, column.y);
 }
 
+__device__ __forceinline__ float bias_at(const Epilogue& epilogue, int64_t feature) {
+  float bias = 0;
+  if (!epilogue.bias) return bias;
+  with_float_type(epilogue.bias_dtype,
+                  [&]<class T>(T) { bias = static_cast<const T*>(epilogue.bias)[feature * epilogue.bias_stride]; });
+  return bias;
+}
+
 // One tile's scales and bias, staged in shared memory so that the end of a tile never waits for global memory.
 template <int TileM, int TileN>
 struct alignas(16) Factors {
@@ -47,6 +55,13 @@ struct alignas(16) Factors {
     for (int i = 0; i < kCols; ++i) {
       if (i * Threads + thread < TileN) columns[i * Threads + thread] = {col_scales[i], biases[i]};
     }
+  }
+
+  // For swapped operands, which have no scales. `rows` then holds the bias.
+  template <int Threads, int Run>
+  __device__ __forceinline__ void load_swapped(const Tile<Run>& tile, int thread) {
+#pragma unroll 1
+    for (int row = thread; row < TileM; row += Threads) rows[row] = bias_at(tile.args.epilogue, tile.token(row));
   }
 
   // Finishes the sums at (row, col) and (row, col + 1) of the tile, for an even col.

@@ -92,6 +92,7 @@ struct Options {
   int lead = 0;       // Split: steps before its last load at which a block lets the next kernel start.
   int cluster_m = 1;  // Persistent: blocks that share their tile of b, 1 or 2.
   int cluster_n = 1;  // Persistent: blocks that share their tile of a, 1 or 2.
+  int swap = 0;       // Persistent, dense: a and b, and m and n, have changed places, so tiles are stored transposed.
   int group = 8;      // Tiles along M that are finished before moving on, to stay in L2.
 };
 
@@ -120,6 +121,7 @@ struct Op {
     }
     // Such a kernel divides K without a cluster. Each part's sums go to memory, for SumPartsOp.
     constexpr bool leaves_parts() const { return is_dense() && schedule != Schedule::Split; }
+    constexpr bool can_swap() const { return is_dense() && schedule == Schedule::Persistent; }
     // Such a Split kernel stays on its multiprocessor for many tiles, and does not divide K.
     constexpr bool loops() const { return decodes() && tile_m >= 128; }
   };

@@ -10,15 +10,15 @@
 namespace hilt::gemm {
 
 // Under SwiGLU the first half of the columns are gates, and the second half their up rows.
-template <int TileM, int TileN, bool Layered, bool Fp32Strips>
+template <int TileM, int TileN, bool Layered, bool Dense>
 struct WarpOutput {
   using Values = float[TileN / 2];
   using Tile = gemm::Tile<TileN / 2>;
 
-  // A warp stores strips of 16 rows. Those of 64 columns are swizzled; other widths have few bank conflicts anyway.
-  static constexpr int kStripCols = TileN % 64 == 0 ? 64 : TileN;
+  // A warp stores strips of 16 rows. Those of 32 or 64 columns are swizzled; the others have few bank conflicts anyway.
+  static constexpr int kStripCols = TileN % 64 == 0 ? 64 : TileN % 32 == 0 ? 32 : TileN % 48 == 0 ? 48 : TileN;
   static constexpr int kStrips = TileN / kStripCols, kStripBytes = 16 * kStripCols * 2;
-  static_assert(!Fp32Strips || kStripCols == 64, "in fp32 a strip has half the columns");
+  static constexpr bool kFp32Strips = Dense && kStripCols == 64;  // Of half as many columns.
 
   struct Place {
     int batch, row, col, downs, acrosses;
@@ -34,20 +34,49 @@ struct WarpOutput {
             min(outputs_of(tile.args, TileN), tile.args.n - tile.first_col) - col};
   }
 
+  static constexpr bool is_swapped(const Op::Args& args) { return Dense && args.options.swap; }
+
   static bool suits_strips(const Op::Args& args) {
     const Epilogue& epilogue = args.epilogue;
     if (epilogue.residual && (!epilogue.in_pairs || epilogue.residual_dtype != epilogue.out_dtype)) return false;
-    return size_of(epilogue.out_dtype) == 2 || (Fp32Strips && epilogue.out_dtype == DType::F32);
+    return size_of(epilogue.out_dtype) == 2 || (kFp32Strips && epilogue.out_dtype == DType::F32);
   }
 
   static bool suits_tma(const Op::Args& args) {
     const Epilogue& epilogue = args.epilogue;
     const int size = size_of(epilogue.out_dtype);
-    return rows_aligned(epilogue.out, size * (epilogue.out_stride | epilogue.out_batch_stride | args.n), 16);
+    return rows_aligned(epilogue.out,
+                        size * (epilogue.out_stride | epilogue.out_batch_stride | (is_swapped(args) ? args.m : args.n)),
+                        16);
+  }
+
+  // TMA moves an fp32 output as pairs of 16 bits.
+  static cudaError_t describe(CUtensorMap& map, const Op::Args& args) {
+    const Epilogue& epilogue = args.epilogue;
+    const int64_t size = size_of(epilogue.out_dtype), pairs = size / 2;
+    const bool swapped = is_swapped(args);
+    const TmaMatrix out{epilogue.out,
+                        2,
+                        swapped ? args.n : args.m,
+                        (swapped ? args.m : args.n) * pairs,
+                        size * epilogue.out_stride,
+                        0,
+                        Layered ? args.batch : 0,
+                        size * epilogue.out_batch_stride};
+    return swapped ? encode_tensor_map(map, out, kStripCols / pairs, 16 * pairs)
+                   : encode_tensor_map(map, out, 16, kStripCols);
   }
 
   static __device__ __forceinline__ void scale_and_gate(Values& values, const Tile& tile, int warp_row,
                                                         const Factors<TileM, TileN>& factors) {
+    if (is_swapped(tile.args)) {
+#pragma unroll
+      for (int i = 0; i < TileN / 2; ++i) {
+        const float bias = factors.rows[warp_row + threadIdx.x % 32 / 4 + Place::down(i)];
+        values[i] = finish(values[i], tile.args.epilogue.alpha.real, {1, bias});
+      }
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < TileN / 2; i += 2) {
       factors.apply(values + i, warp_row + threadIdx.x % 32 / 4 + Place::down(i),
@@ -76,7 +105,7 @@ struct WarpOutput {
     }
   }
 
-  // The warp's strips take its buffers in turn. Without a map, the warp copies them out.
+  // Strips go in rounds, which share a fence and take the warp's buffers in turn. Without a map, the warp copies them.
   template <class T, int Buffers>
   static __device__ __forceinline__ void store_strips(Values& values, const Tile& tile, int warp_row,
                                                       const CUtensorMap* map, uint8_t (&buffers)[Buffers][kStripBytes],
@@ -84,24 +113,37 @@ struct WarpOutput {
     if (tile.args.epilogue.residual) [[unlikely]] {
       add_residual<2, T>(values, tile.args.epilogue, place_of(tile, warp_row));
     }
-    constexpr int kCols = kStripCols * 2 / sizeof(T);
+    constexpr int kCols = kStripCols * 2 / sizeof(T), kCount = TileN / kCols;
+    constexpr int kRound = Buffers >= kCount ? kCount : std::max(Buffers / 2, 1), kTurns = Buffers / kRound;
+    const int row = tile.first_row + warp_row, cols = can_gate(TileN) ? outputs_of(tile.args, TileN) : TileN;
     const bool leader = cute::elect_one_sync();
 #pragma unroll
-    for (int first = 0; first < TileN; first += kCols) {
-      if (first >= outputs_of(tile.args, TileN)) break;
-      uint8_t* buffer = buffers[turn];
-      turn = turn == Buffers - 1 ? 0 : turn + 1;
-      cute::tma_store_wait<Buffers - 1>();
+    for (int first = 0; first < TileN; first += kRound * kCols) {
+      if (first >= cols) break;
+      uint8_t (*strips)[kStripBytes] = buffers + turn * kRound;
+      turn = turn == kTurns - 1 ? 0 : turn + 1;
+      cute::tma_store_wait<kTurns - 1>();
       __syncwarp();
-      fill_strip<T>(buffer, values + first / 2);
+      with_constant<Dense>(is_swapped(tile.args), [&](auto swapped) {
+#pragma unroll
+        for (int i = 0; i < kRound; ++i) {
+          if (first + i * kCols < TileN) fill_strip<T, swapped>(strips[i], values + (first + i * kCols) / 2);
+        }
+      });
       cute::tma_store_fence();
       __syncwarp();
-      const int col = tile.first_col + first, row = tile.first_row + warp_row;
+      const int count = min(kRound, (cols - first) / kCols), col = tile.first_col + first;
       if (!map) [[unlikely]] {
-        copy_strip<T>(buffer, tile, row, col);
+#pragma unroll 1
+        for (int i = 0; i < count; ++i) copy_strip<T>(strips[i], tile, row, col + i * kCols);
       } else if (leader) {
-        if constexpr (Layered) cute::SM90_TMA_STORE_3D::copy(map, buffer, col * (sizeof(T) / 2), row, tile.batch);
-        if constexpr (!Layered) cute::SM90_TMA_STORE_2D::copy(map, buffer, col * (sizeof(T) / 2), row);
+#pragma unroll
+        for (int i = 0; i < kRound && i < count; ++i) {
+          const int2 at = is_swapped(tile.args) ? int2{row, col + i * kCols} : int2{col + i * kCols, row};
+          const int x = at.x * (sizeof(T) / 2);
+          if constexpr (Layered) cute::SM90_TMA_STORE_3D::copy(map, strips[i], x, at.y, tile.batch);
+          if constexpr (!Layered) cute::SM90_TMA_STORE_2D::copy(map, strips[i], x, at.y);
+        }
         cute::tma_store_arrive();
       }
     }
@@ -109,14 +151,28 @@ struct WarpOutput {
 
  private:
   static __device__ __forceinline__ int in_strip(int line, int byte) {
-    return kStripCols == 64 ? swizzled<kLineBytes>(line, byte) : 2 * kStripCols * line + byte;
+    return kStripCols % 32 == 0 ? swizzled<2 * kStripCols>(line, byte) : 2 * kStripCols * line + byte;
   }
 
-  template <class T>
+  // A swapped strip has a line of 16 elements for each column.
+  template <class T, bool Swapped>
   static __device__ __forceinline__ void fill_strip(uint8_t* strip, const float* values) {
     const int lane = threadIdx.x % 32;
     const auto pair = [&](int index) { return make_pair<T>(values[2 * index], values[2 * index + 1]); };
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (Swapped && sizeof(T) == 2) {
+#pragma unroll
+      for (int i = 0; i < kStripCols / 16; ++i) {
+        auto& unit = *reinterpret_cast<cute::uint128_t*>(
+            strip + swizzled<32>(16 * i + lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+        cute::SM90_U16x8_STSM_T::copy(pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3), unit);
+      }
+    } else if constexpr (Swapped) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int at = swizzled<64>(lane % 4 * 2 + Place::across(i), 4 * (lane / 4 + Place::down(i)));
+        *reinterpret_cast<float*>(strip + at) = values[i];
+      }
+    } else if constexpr (sizeof(T) == 2) {
 #pragma unroll
       for (int i = 0; i < kStripCols / 16; ++i) {
         auto& unit = *reinterpret_cast<cute::uint128_t*>(strip + in_strip(lane % 16, 32 * i + lane / 16 * 16));

@@ -32,8 +32,7 @@ struct PersistentGemm {
                                           : kRoomToOverlap ? Promotion::Overlapped
                                                            : Promotion::InTurn;
   using Loop = Mainloop<Config::kA, Config::kB, Config::kBlocks, kTileM, kParts, kTileN, kPromotion>;
-  static constexpr bool kFp32Strips = Config::kDense && kTileN % 64 == 0;
-  using Output = WarpOutput<kTileM, kTileN, kLayered, kFp32Strips>;
+  using Output = WarpOutput<kTileM, kTileN, kLayered, Config::kDense>;
   using Tile = typename Output::Tile;
   static_assert(kParts <= 2);
   static_assert(!kTileScales || kTileN == 64 || kTileN == 128, "each half of the tile must lie in one run of 64 rows");
@@ -42,7 +41,7 @@ struct PersistentGemm {
   static constexpr int kSpareBytes =
       max_shared_bytes(F) - Stages * (kStageBytes + 4 * kScaleWords + 16) - sizeof(Factors<kTileM, kTileN>) - 16;
   static constexpr int kBuffers =
-      std::min(kParts * Output::kStrips << kFp32Strips, kSpareBytes / kWarps / Output::kStripBytes);
+      std::min(kParts * Output::kStrips << Output::kFp32Strips, kSpareBytes / kWarps / Output::kStripBytes);
   static_assert(kBuffers > 0);
 
   // A transposed tile of b takes whole panels, which may leave room for fewer stages.
@@ -191,7 +190,11 @@ struct PersistentGemm {
         __syncwarp();
       }
       shared.factors_empty.wait(phase ^= 1);
-      shared.factors.template load<kStagers>(tile, thread);
+      if (Output::is_swapped(params.args)) {
+        shared.factors.template load_swapped<kStagers>(tile, thread);
+      } else {
+        shared.factors.template load<kStagers>(tile, thread);
+      }
       shared.factors_full.arrive();
       prefetch_residual(tile, thread);
     });
@@ -212,9 +215,9 @@ struct PersistentGemm {
     const CUtensorMap* map = params.out_by_tma ? &params.out : nullptr;
     if (params.args.epilogue.out_dtype == DType::BF16) {
       Output::template store_strips<__nv_bfloat16>(values, tile, row, map, shared.strips[warp], turn);
-    } else if (!kFp32Strips || params.args.epilogue.out_dtype == DType::F16) {
+    } else if (!Output::kFp32Strips || params.args.epilogue.out_dtype == DType::F16) {
       Output::template store_strips<__half>(values, tile, row, map, shared.strips[warp], turn);
-    } else if constexpr (kFp32Strips) {
+    } else if constexpr (Output::kFp32Strips) {
       Output::template store_strips<float>(values, tile, row, map, shared.strips[warp], turn);
     }
   }
@@ -309,18 +312,7 @@ struct PersistentGemm {
         epilogue.scale_a || epilogue.scale_b || epilogue.bias || epilogue.alpha.real != 1 || args.gated();
     params.out_in_strips = Output::suits_strips(args);
     params.out_by_tma = params.out_in_strips && Output::suits_tma(args);
-    if (!params.out_by_tma) return cudaSuccess;
-    // TMA moves an fp32 output as pairs of 16 bits.
-    const int64_t size = size_of(epilogue.out_dtype);
-    const TmaMatrix out{epilogue.out,
-                        2,
-                        args.m,
-                        args.n * size / 2,
-                        size * epilogue.out_stride,
-                        0,
-                        kLayered ? args.batch : 0,
-                        size * epilogue.out_batch_stride};
-    return encode_tensor_map(params.out, out, 16, Output::kStripCols);
+    return params.out_by_tma ? Output::describe(params.out, args) : cudaSuccess;
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {

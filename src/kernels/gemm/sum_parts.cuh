@@ -42,7 +42,9 @@ struct SumParts {
     const Epilogue& epilogue = params.epilogue;
     release_next_kernel();
     wait_for_previous_kernel();
-    float sums[4] = {};
+    float sums[4] = {}, biases[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) biases[i] = bias_at(epilogue, min(col + i, params.n - 1));
     for (int first = lane / lanes; first < params.count && row < params.m; first += kInFlight * params.sharers) {
       float4 parts[kInFlight] = {};
 #pragma unroll
@@ -61,13 +63,7 @@ struct SumParts {
     if (row >= params.m || lane >= lanes) return;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float bias = 0;
-      if (epilogue.bias && place.has(i)) {
-        with_float_type(epilogue.bias_dtype, [&]<class T>(T) {
-          bias = static_cast<const T*>(epilogue.bias)[(col + i) * epilogue.bias_stride];
-        });
-      }
-      sums[i] = finish(sums[i], epilogue.alpha.real, {1, bias});
+      sums[i] = finish(sums[i], epilogue.alpha.real, {1, biases[i]});
     }
     complete(sums, epilogue, place, epilogue.in_pairs);
   }

@@ -11,7 +11,7 @@ namespace hilt {
 namespace {
 
 // A dense tensor at least this long is worth a second launch for the elements after its last vector.
-constexpr int64_t kLongRow = 1 << 20;
+constexpr int64_t kLongRow = 1 << 23;
 
 struct Dim {
   int64_t size, a_stride, b_stride;
@@ -42,7 +42,7 @@ struct Adder {
     const auto aligned = [&](int64_t stride) {
       return rows_aligned(x.data, stride * size_of(dtype), sum::kVectorBytes);
     };
-    return x.col_stride == 0 || (x.col_stride == 1 && std::ranges::all_of(x.row_strides, aligned));
+    return x.col_stride != 1 || std::ranges::all_of(x.row_strides, aligned);
   }
 
   void run(std::span<const Dim> dims, const char* a, const char* b, char* out) const {

@@ -2,6 +2,8 @@
 
 #include "hilt/gemm.hpp"
 #include "kernels/block/op.hpp"
+#include "kernels/cast/op.hpp"
+#include "kernels/cast/repack_op.hpp"
 #include "kernels/common/math.hpp"
 #include "runtime/registry.hpp"
 #include "runtime/tensor.hpp"
@@ -10,6 +12,19 @@ namespace hilt {
 namespace {
 
 using block::Kind;
+
+Matrix take_matrix(const Context& context, DType dtype, int64_t rows, int64_t cols) {
+  const int64_t stride = round_up(cols, 8);
+  return {context.workspace.take(rows * stride * size_of(dtype)), dtype, rows, cols, stride};
+}
+
+// A norm reads along rows, so a large column-major matrix is worth a copy.
+Matrix row_major(const Context& context, const Matrix& x) {
+  if (!cast::is_column_major(x) || x.rows < 8 || x.rows * x.cols < 1 << 18) return x;
+  const Matrix copy = take_matrix(context, x.dtype, x.rows, x.cols);
+  run_kernel<cast::RepackOp>(context, size_of(x.dtype), {x, copy});
+  return copy;
+}
 
 void normalize(const Context& context, Kind kind, const Matrix& x, const Vector& weight, float eps, const Matrix& out,
                const Matrix& scale) {
@@ -20,7 +35,7 @@ void normalize(const Context& context, Kind kind, const Matrix& x, const Vector&
   require_output(out, x.rows, x.cols);
   if (out.empty() && scale.empty()) return;
   const Matrix factor{weight.data, weight.dtype, x.rows, x.cols, 0, weight.stride};
-  run_kernel<block::Op>(context, {kind, x.dtype}, {x, factor, out, scale, eps});
+  run_kernel<block::Op>(context, {kind, x.dtype}, {row_major(context, x), factor, out, scale, eps});
 }
 
 std::optional<Matrix> stacked(Matrix top, const Matrix& bottom) {
@@ -38,11 +53,6 @@ std::optional<QuantizedMatrix> stacked(const QuantizedMatrix& top, const Quantiz
   const auto values = stacked(top.values, bottom.values), scale = stacked(top.scale, bottom.scale);
   if (!values || !scale) return std::nullopt;
   return QuantizedMatrix{top.format, top.cols, *values, *scale, top.tensor_scale};
-}
-
-Matrix take_matrix(const Context& context, DType dtype, int64_t rows, int64_t cols) {
-  const int64_t stride = round_up(cols, 8);
-  return {context.workspace.take(rows * stride * size_of(dtype)), dtype, rows, cols, stride};
 }
 
 }  // namespace

@@ -46,17 +46,6 @@ int64_t batches_of(const Tensor& tensor, Format format) {
   return tensor.shape().end()[-2] % block_rows ? std::max<int64_t>(matrices, 1) : 1;
 }
 
-Matrix batch(Matrix matrix, int64_t index, int64_t count) {
-  if (matrix.rows % count) throw std::invalid_argument("the tensors' leading dimensions differ");
-  matrix.rows /= count;
-  matrix.data = static_cast<char*>(matrix.data) + index * matrix.rows * matrix.row_stride * size_of(matrix.dtype);
-  return matrix;
-}
-
-QuantizedMatrix batch(const QuantizedMatrix& q, int64_t index, int64_t count) {
-  return {q.format, q.cols, batch(q.values, index, count), batch(q.scale, index, count), q.tensor_scale};
-}
-
 // New tensors for the quantized form of a tensor of some shape, and a view of them.
 struct Parts {
   Tensor data, scale;
@@ -87,9 +76,7 @@ auto quantize(const Tensor& x, Format format, int32_t dtype, const std::optional
   std::optional<Tensor> tensor_scale;
   if (TwoLevel) tensor_scale = call.empty({}, aoti_torch_dtype_float32());
   Parts out(call, x.shape(), in.cols, scale_shape(x, traits), format, dtype, tensor_scale);
-  for (int64_t i = 0, count = batches_of(x, format); i < count; ++i) {
-    hilt::quantize(call.context(), batch(in, i, count), batch(out.matrix, i, count), given, rule);
-  }
+  hilt::quantize(call.context(), in, out.matrix, given, rule, batches_of(x, format));
   if constexpr (TwoLevel) {
     return std::tuple(std::move(out.data), std::move(out.scale), std::move(*tensor_scale));
   } else {
@@ -103,10 +90,7 @@ Tensor dequantize(const Tensor& data, const Tensor& scale, Format format, const 
   const int64_t cols = logical_cols(data, format, padding);
   const QuantizedMatrix in = quantized_matrix(call, data, scale, tensor_scale, format, cols, "q");
   Tensor out = call.empty(with_cols(data.shape(), cols), dtype);
-  const Matrix restored = call.matrix(out, "out");
-  for (int64_t i = 0, count = batches_of(data, format); i < count; ++i) {
-    hilt::dequantize(call.context(), batch(in, i, count), batch(restored, i, count));
-  }
+  hilt::dequantize(call.context(), in, call.matrix(out, "out"), batches_of(data, format));
   return out;
 }
 
@@ -129,10 +113,7 @@ Tensor saturated_cast(const Tensor& x, Tensor scale, int32_t dtype, bool transpo
   const std::optional<Tensor> given(std::move(scale));
   const float* factor = single_float(call, given, "scale");
   const Matrix in = call.matrix(x, "x"), cast = call.matrix(out, "out");
-  if (count == 0) hilt::saturated_cast(call.context(), {nullptr, in.dtype}, factor, {nullptr, cast.dtype});  // Checks.
-  for (int64_t i = 0; i < count; ++i) {
-    hilt::saturated_cast(call.context(), batch(in, i, count), factor, batch(cast, i, count), transpose);
-  }
+  hilt::saturated_cast(call.context(), in, factor, cast, transpose, count);
   return out;
 }
 

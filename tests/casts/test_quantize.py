@@ -73,6 +73,37 @@ def test_inputs_that_give_each_thread_several_chunks(format):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("source", [torch.bfloat16, torch.float32])
+def test_rows_that_start_at_every_offset(format, source):
+    for cols in (3, 15, 17, 18, 33, 47, 100, 1027):
+        x = varied(35, cols, device="cuda", dtype=source)
+        assert_restores_as_reference(assert_matches_reference(x, format), source)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", FORMATS)
+def test_column_major_inputs_of_many_panels(format):
+    for shape in [(700, 2304), (517, 131), (5000, 5), (5, 5000)]:
+        x = LAYOUTS["transposed"](varied(*shape, device="cuda"))
+        q = assert_matches_reference(x, format)
+        moved = hilt.QuantizedTensor(LAYOUTS["transposed"](q.data), q.scale, format, q.tensor_scale, cols=shape[1])
+        assert_same(hilt.dequantize(moved, x.dtype), hilt.dequantize(q, x.dtype))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(7, 200, 256), (7, 201, 264), (5, 33, 45), (70_000, 2, 3)])
+def test_each_matrix_of_a_batch_has_its_own_blocks(shape):
+    x = varied(*shape, device="cuda")
+    q = hilt.quantize(x, "fp8_block2d")
+    for index in (0, 1, -1):
+        alone = reference.quantize(x[index].cpu(), "fp8_block2d")
+        assert_same(q.data[index], alone.data)
+        assert_same(q.scale[index], alone.scale)
+        assert_same(hilt.dequantize(q)[index], reference.dequantize(alone))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("source", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize(("format", "dtype"), VARIANTS)
 def test_every_value_beside_its_neighbours_and_beside_larger_ones(format, dtype, source):

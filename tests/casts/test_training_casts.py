@@ -56,7 +56,10 @@ def test_any_shape(device, source, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("source", FLOATS)
-@pytest.mark.parametrize("shape", [(2100, 2312), (2051, 2309), (100, 14336), (3, 40000)])
+@pytest.mark.parametrize(
+    "shape",
+    [(2100, 2312), (2051, 2309), (100, 14336), (3, 40000), (70_000, 2, 3), (9, 64, 400), (9, 61, 401), (517, 300)],
+)
 def test_many_tiles_and_long_rows(source, shape):
     x = varied(*shape, device="cuda", dtype=source)
     assert_casts_as_reference(x, E4M3)

@@ -14,16 +14,18 @@ from generator import catalogue
 pytestmark = pytest.mark.gpu
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64}
+SHAPES = [(150, 1000), (160, 1024)]  # Most kernels have one body for whole, aligned chunks and one for the rest.
 
 
 def many_tiles(x):
-    return x.view(-1, 3).repeat(2, 1)
+    return x.repeat(10, 2)
 
 
 # For each label, a call that ends in that kernel, or else runs it on the way.
 LAST = {
     "amax": lambda x: hilt.amax(x[:7]),
     "quantize_rows": partial(hilt.quantize, format="fp8_row"),
+    "quantize_long_rows": lambda x: hilt.quantize(x.view(2, -1), "fp8_row"),
     "quantize_tensor": partial(hilt.quantize, format="fp8_tensor"),
     "quantize_tensor_static": partial(hilt.quantize, format="fp8_tensor", scale=0.3),
     "quantize_block": partial(hilt.quantize, format="fp8_block"),
@@ -33,12 +35,14 @@ LAST = {
     "quantize_nvfp4": partial(hilt.quantize, format="nvfp4"),
     "quantize_nvfp4_static": partial(hilt.quantize, format="nvfp4", scale=0.3),
     "saturate": lambda x: hilt.saturated_cast(x, 3.0, E4M3),
+    "saturate_flat": lambda x: hilt.saturated_cast(x[:5], 3.0, E4M3, True),
     "quantize_few_rows_and_columns": lambda x: hilt.quantize_rows_and_columns(x[:100]),
     "saturate_transposed_64x64": lambda x: hilt.saturated_cast(x, 3.0, E4M3, True),
     "saturate_transposed_128x128": lambda x: hilt.saturated_cast(many_tiles(x), 3.0, E4M3, True),
-    "quantize_rows_and_columns_64x64": lambda x: hilt.quantize_rows_and_columns(x.view(300, 500)),
+    "quantize_rows_and_columns_64x64": hilt.quantize_rows_and_columns,
     "quantize_rows_and_columns_128x128": lambda x: hilt.quantize_rows_and_columns(many_tiles(x)),
     "dequantize": lambda x: hilt.dequantize(hilt.quantize(x, "nvfp4"), x.dtype),
+    "dequantize_flat": lambda x: hilt.dequantize(hilt.quantize(x[:, 1:], "nvfp4"), x.dtype),
     "swizzle": lambda x: hilt.swizzle_scales(x.view(torch.uint8)),
     "unswizzle": lambda x: hilt.unswizzle_scales(x.view(torch.uint8)[:2, :512], 100, 7),
     "add_cute_vectors": lambda x: hilt.add(x, x[0], impl="cute"),
@@ -56,12 +60,13 @@ ROWS = [row for row in catalogue.rows("default") if row.unit in ("cast", "add") 
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_kernel(row):
+@pytest.mark.parametrize("shape", SHAPES)
+def test_kernel(row, shape):
     if row.name not in kernels.names():
         pytest.skip("this GPU or HILT_FAMILY leaves the kernel out")
     suffix = row.label.rpartition("_")[2]
     label = row.label.removesuffix(f"_{suffix}") if suffix in DTYPES else row.label
-    call, x = (LAST | ON_THE_WAY)[label], varied(150, 1000, dtype=DTYPES.get(suffix, torch.float32))
+    call, x = (LAST | ON_THE_WAY)[label], varied(*shape, dtype=DTYPES.get(suffix, torch.float32))
     with kernels.force(row.name):
         assert_trees_same(call(x.cuda()), call(x))
     assert label in ON_THE_WAY or kernels.last() == row.name

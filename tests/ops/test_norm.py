@@ -29,8 +29,9 @@ def test_any_shape(shape, dtype, device):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout(layout, device):
-    x, weight = (LAYOUTS[layout](varied(rows, 1040, device=device)) for rows in (37, 3))
+@pytest.mark.parametrize("m", [37, 300])
+def test_any_layout(layout, m, device):
+    x, weight = (LAYOUTS[layout](varied(rows, 1040, device=device)) for rows in (m, 3))
     assert_normalizes(x, weight[1])
     assert_same(hilt.rms_norm(x, weight[1]), hilt.rms_norm(x.contiguous(), weight[1].clone()))
 

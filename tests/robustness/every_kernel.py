@@ -15,7 +15,7 @@ import hilt.spconv as spconv
 from cast_helpers import varied
 from helpers import assert_same, exact_quantized, integers, tf32_allowed
 from hilt.spconv.utils import PointToVoxel
-from kernels.test_cast_catalogue import DTYPES, LAST, ON_THE_WAY
+from kernels.test_cast_catalogue import DTYPES, LAST, ON_THE_WAY, SHAPES
 from kernels.test_gemm_kernels import DTYPES as ELEMENTS
 from kernels.test_gemm_kernels import OPTIONS, PLAIN, format_of
 from sparse_helpers import random_voxels, with_integers
@@ -185,8 +185,8 @@ def problems_of(label, lean):
         return [gated_mlp(dtype)]
     if label.startswith("rms_norm"):
         norm = functools.partial(hilt.rms_norm, format="int8_row" if "quantize" in label else None)
-        return [Problem(norm, varied(9, k, dtype=dtype), varied(k, dtype=dtype), exact=False) for k in (1000, 8203)]
-    return [Problem((LAST | ON_THE_WAY)[label], varied(150, 1000, dtype=dtype))]
+        return [Problem(norm, varied(9, k, dtype=dtype), varied(k, dtype=dtype), exact=False) for k in (1024, 8203)]
+    return [Problem((LAST | ON_THE_WAY)[label], varied(*shape, dtype=dtype)) for shape in SHAPES]
 
 
 def run(kernel, lean):

@@ -13,7 +13,8 @@ from ..formats import QuantizedTensor
 from ..ops.linear import linear
 from ..ops.scaled_mm import scaled_mm
 from .case import Case, rows_agree
-from .quantize import compiled, torch_quantize
+from .cast_peers import torch_quantize
+from .quantize import compiled
 from .shapes import WEIGHT_SETS
 from .timing import Call, copies, eager_us, floor_us
 

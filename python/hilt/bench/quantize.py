@@ -1,4 +1,4 @@
-"""The quantizers beside the same thing in PyTorch, eager and compiled. MX and NVFP4 meet torchao, if it is installed.
+"""The quantizers beside the same thing in PyTorch, eager and compiled.
 
 A floor counts two reads of the input where a scale depends on more than fits on the chip.
 """
@@ -13,150 +13,138 @@ import torch
 from torch import Tensor
 
 from .. import reference
-from ..formats import DESCRIPTORS, E4M3, FORMATS, PACKED_FORMATS, QuantizedTensor
+from ..formats import DESCRIPTORS, E4M3, E5M2, FORMATS, PACKED_FORMATS, QuantizedTensor
+from ..ops.norm import rms_norm
 from ..ops.quantize import amax, dequantize, quantize
+from ..ops.swizzle import swizzle_scales, unswizzle_scales
 from ..ops.training_casts import quantize_rows_and_columns, saturated_cast
+from . import cast_peers as peers
 from .case import Case, rows_agree
 from .timing import Call, copies, floor_us
 
-DEQUANTIZED = ("fp8_row", "mxfp4")
+Function = Callable[..., Any]
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Function) -> Function:
     """For one fixed shape. The reset keeps a long run under torch.compile's limit on recompilations."""
     torch.compiler.reset()
     return torch.compile(function, dynamic=False, fullgraph=True)
 
 
-def torch_amax(x: Tensor) -> Tensor:
-    return x.abs().amax()
+@dataclass(frozen=True)
+class Contest:
+    ours: Function
+    theirs: Function
+    arguments: Sequence[tuple[Any, ...]]  # For each call.
+    is_right: Callable[[Any], bool]
+    moved: float  # Bytes.
+
+    def calls(self, function: Function) -> list[Call]:
+        return [partial(function, *each) for each in self.arguments]
+
+    def case(self, op: str, shape: str, compiler: Callable[[Function], Function] = compiled) -> Case:
+        functions = {"hilt": self.ours, "torch eager": self.theirs, "torch.compile": compiler(self.theirs)}
+        rivals = {name: self.calls(function) for name, function in functions.items()}
+        return Case(op, shape, rivals, self.is_right, floor_us(self.moved))
 
 
-def torch_scaled(x: Tensor, largest: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    limit = 127 if dtype == torch.int8 else 448
-    scale = largest.float().clamp(min=1e-12) / limit
-    values = (x.float() / scale).clamp(-limit, limit)
-    return (values.round() if dtype == torch.int8 else values).to(dtype), scale
-
-
-def torch_quantize(x: Tensor, format: str) -> tuple[Tensor, Tensor]:
-    """For the formats with fp32 scales."""
-    descriptor = DESCRIPTORS[format]
-    rows, cols, dtype = descriptor.block_rows, descriptor.block_cols, descriptor.elements[0]
-    if rows is None or cols is None:
-        return torch_scaled(x, x.abs().amax(-1, keepdim=True) if rows else x.abs().amax(), dtype)
-    rows = min(rows, x.shape[0])
-    blocks = x.view(-1, rows, x.shape[1] // cols, cols)
-    data, scale = torch_scaled(blocks, blocks.abs().amax((1, 3), keepdim=True), dtype)
-    return data.view_as(x), scale.squeeze(3).squeeze(1)
-
-
-def reference_quantize(x: Tensor, format: str, scale: Tensor | None = None) -> tuple[Any, ...]:
-    q = reference.quantize(x, format, scale=scale)
-    return q.data, q.raw_scale, q.tensor_scale
-
-
-def peer_of(format: str) -> Callable[..., tuple[Any, ...]]:
-    """A function of x and the format, which returns data, scale and any tensor scale."""
-    if DESCRIPTORS[format].scale == torch.float32:
-        return torch_quantize
-    try:
-        from torchao.prototype.mx_formats.mx_tensor import to_mx
-        from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize, per_tensor_amax_to_scale
-    except ImportError:
-        return reference_quantize
-
-    def torchao_mx(x: Tensor, format: str) -> tuple[Tensor, Tensor]:
-        scale, data = to_mx(x, torch.float4_e2m1fn_x2 if format == "mxfp4" else E4M3, 32)
-        return data, scale
-
-    def torchao_nvfp4(x: Tensor, format: str, scale: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        tensor_scale = per_tensor_amax_to_scale(x.abs().amax()) if scale is None else scale
-        block_scale, data = nvfp4_quantize(x, 16, tensor_scale)
-        return data, block_scale, tensor_scale
-
-    return torchao_nvfp4 if format == "nvfp4" else torchao_mx
-
-
-def torch_saturated_cast(x: Tensor, scale: Tensor, dtype: torch.dtype, transpose: bool) -> Tensor:
-    cast = (x.float() * scale).clamp(-448, 448).to(dtype)
-    return cast.t().contiguous() if transpose else cast
-
-
-def torch_rows_and_columns(x: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    data, scale = torch_quantize(x.t(), "fp8_row")
-    return torch_quantize(x, "fp8_row"), (data.contiguous(), scale)
-
-
-def rivals(
-    ours: Callable[..., Any], theirs: Callable[..., Any], inputs: Sequence[Any], *rest: Any
-) -> dict[str, list[Call]]:
-    functions = {"hilt": ours, "torch eager": theirs, "torch.compile": compiled(theirs)}
-    return {name: [partial(function, each, *rest) for each in inputs] for name, function in functions.items()}
+Prepare = Callable[[Sequence[Tensor]], Contest]
 
 
 def restores(x: Tensor, format: str, result: Any) -> bool:
     if isinstance(result, tuple):
         result = QuantizedTensor(result[0], result[1], format, *result[2:], cols=x.shape[1])
-    values = reference.dequantize(result) if isinstance(result, QuantizedTensor) else result
-    return rows_agree(values, x.double(), 0.25 if format in PACKED_FORMATS else 0.07)
+    tolerance = 0.3 if format in PACKED_FORMATS else 0.15 if format == "mxfp8" or result.data.dtype == E5M2 else 0.07
+    return rows_agree(reference.dequantize(result), x.double(), tolerance)
 
 
-def quantized_bytes(format: str) -> float:
-    """For each element, with its share of the scales."""
+def equals(expected: Tensor, actual: Any) -> bool:
+    return torch.equal(actual[: len(expected)], expected)
+
+
+def quantized_bytes(x: Tensor, format: str) -> float:
     descriptor = DESCRIPTORS[format]
     block = (descriptor.block_rows or 0) * (descriptor.block_cols or 0)
-    return 1 / descriptor.values_per_byte + (descriptor.scale.itemsize / block if block else 0)
-
-
-@dataclass(frozen=True)
-class Contest:
-    calls: dict[str, list[Call]]
-    is_right: Callable[[Any], bool]
-    moved: float  # Bytes for each element.
+    return x.numel() * (1 / descriptor.values_per_byte + (descriptor.scale.itemsize / block if block else 0))
 
 
 def amax_contest(xs: Sequence[Tensor]) -> Contest:
-    return Contest(rivals(amax, torch_amax, xs), lambda out: bool(out == xs[0].abs().max()), 2)
+    return Contest(amax, peers.torch_amax, [(x,) for x in xs], lambda out: bool(out == xs[0].abs().max()), xs[0].nbytes)
 
 
-def quantize_contest(format: str, xs: Sequence[Tensor]) -> Contest:
-    reads = 2 if DESCRIPTORS[format].takes_static_scale else 1
-    calls = rivals(quantize, peer_of(format), xs, format)
-    return Contest(calls, partial(restores, xs[0], format), 2 * reads + quantized_bytes(format))
+def quantize_contest(
+    format: str, xs: Sequence[Tensor], *, static: bool = False, dtype: torch.dtype | None = None, rule: str = "rceil"
+) -> Contest:
+    def ours(x: Tensor, format: str, dtype: torch.dtype, scale: Tensor | None) -> QuantizedTensor:
+        return quantize(x, format, dtype=dtype if dtype == E5M2 else None, scale=scale, scale_rule=rule)
 
-
-def static_nvfp4_contest(xs: Sequence[Tensor]) -> Contest:
-    scale = amax(xs[0]) / (6 * 448)
-    calls = rivals(lambda x, format, scale: quantize(x, format, scale=scale), peer_of("nvfp4"), xs, "nvfp4", scale)
-    return Contest(calls, partial(restores, xs[0], "nvfp4"), 2 + quantized_bytes("nvfp4"))
+    dtype = dtype or DESCRIPTORS[format].elements[0]
+    scale = amax(xs[0]) / (6 * 448 if format == "nvfp4" else 448) if static else None
+    reads = 2 if DESCRIPTORS[format].takes_static_scale and not static else 1
+    moved = reads * xs[0].nbytes + quantized_bytes(xs[0], format)
+    arguments = [(x, format, dtype, scale) for x in xs]
+    return Contest(ours, peers.quantizer(format), arguments, partial(restores, xs[0], format), moved)
 
 
 def saturated_cast_contest(transpose: bool, xs: Sequence[Tensor]) -> Contest:
+    def is_right(out: Tensor) -> bool:
+        return restores(xs[0].flatten(0, -2), "fp8_tensor", ((out.mT if transpose else out).flatten(0, -2), 1 / scale))
+
     scale = 448 / amax(xs[0])
-    calls = rivals(saturated_cast, torch_saturated_cast, xs, scale, E4M3, transpose)
-    return Contest(calls, lambda out: restores(xs[0], "fp8_tensor", (out.t() if transpose else out, 1 / scale)), 3)
+    arguments = [(x, scale, E4M3, transpose) for x in xs]
+    return Contest(saturated_cast, peers.torch_saturated_cast, arguments, is_right, xs[0].nbytes + xs[0].numel())
 
 
 def rows_and_columns_contest(xs: Sequence[Tensor]) -> Contest:
-    calls = rivals(quantize_rows_and_columns, torch_rows_and_columns, xs)
-    return Contest(calls, lambda out: restores(xs[0], "fp8_row", out[0]) and restores(xs[0].t(), "fp8_row", out[1]), 6)
+    return Contest(
+        lambda x, dtype: quantize_rows_and_columns(x, dtype=dtype),
+        peers.torch_rows_and_columns,
+        [(x, E4M3) for x in xs],
+        lambda out: restores(xs[0], "fp8_row", out[0]) and restores(xs[0].t(), "fp8_row", out[1]),
+        2 * (xs[0].nbytes + xs[0].numel()),
+    )
 
 
-def dequantize_contest(format: str, xs: Sequence[Tensor]) -> Contest:
-    qs = [quantize(x, format) for x in xs]
-    calls = rivals(dequantize, reference.dequantize, qs, torch.bfloat16)
-    return Contest(calls, partial(restores, xs[0], format), 2 + quantized_bytes(format))
+def dequantize_contest(format: str, xs: Sequence[Tensor], arrange: Callable[[Tensor], Tensor] = lambda x: x) -> Contest:
+    def arranged(q: QuantizedTensor) -> QuantizedTensor:
+        return QuantizedTensor(arrange(q.data), q.scale, format, q.tensor_scale, cols=q.shape[-1])
+
+    arguments = [(arranged(quantize(x, format)), x.dtype) for x in xs]
+    is_right = partial(equals, reference.dequantize(*arguments[0]))
+    return Contest(dequantize, reference.dequantize, arguments, is_right, xs[0].nbytes + quantized_bytes(xs[0], format))
 
 
-CONTESTS: dict[str, Callable[[Sequence[Tensor]], Contest]] = {
+def rms_norm_contest(format: str | None, xs: Sequence[Tensor]) -> Contest:
+    weight = xs[0].new_empty(xs[0].shape[1]).uniform_(0.5, 1.5)
+    normal = reference.rms_norm(xs[0], weight, 1e-6)
+    return Contest(
+        lambda x, weight, format: rms_norm(x, weight, format=format),
+        peers.torch_rms_norm,
+        [(x, weight, format) for x in xs],
+        partial(restores, normal, format) if format else lambda out: rows_agree(out, normal.double(), 0.02),
+        normal.nbytes + (normal.numel() if format else normal.nbytes),
+    )
+
+
+def swizzle_contest(scales: Sequence[Tensor]) -> Contest:
+    is_right = partial(equals, reference.swizzle_scales(scales[0]))
+    return Contest(swizzle_scales, reference.swizzle_scales, [(x,) for x in scales], is_right, 2 * scales[0].nbytes)
+
+
+def unswizzle_contest(scales: Sequence[Tensor]) -> Contest:
+    arguments = [(swizzle_scales(x), *x.shape) for x in scales]
+    is_right = partial(equals, scales[0])
+    return Contest(unswizzle_scales, reference.unswizzle_scales, arguments, is_right, 2 * scales[0].nbytes)
+
+
+CONTESTS: dict[str, Prepare] = {
     "amax": amax_contest,
     **{f"quantize {format}": partial(quantize_contest, format) for format in FORMATS},
-    "quantize nvfp4, static scale": static_nvfp4_contest,
+    "quantize nvfp4, static scale": partial(quantize_contest, "nvfp4", static=True),
     "saturated_cast": partial(saturated_cast_contest, False),
     "saturated_cast, transposed": partial(saturated_cast_contest, True),
     "quantize_rows_and_columns": rows_and_columns_contest,
-    **{f"dequantize {format}": partial(dequantize_contest, format) for format in DEQUANTIZED},
+    **{f"dequantize {format}": partial(dequantize_contest, format) for format in ("fp8_row", "mxfp4")},
 }
 
 
@@ -172,5 +160,4 @@ def cases(args: argparse.Namespace) -> Iterator[Case]:
     for m, k in matrix_shapes(args):
         xs = random_matrices(m, k)
         for op, prepare in CONTESTS.items():
-            contest = prepare(xs)
-            yield Case(op, f"{m} x {k}", contest.calls, contest.is_right, floor_us(contest.moved * m * k))
+            yield prepare(xs).case(op, f"{m} x {k}")

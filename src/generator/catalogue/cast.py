@@ -13,6 +13,7 @@ Entry = tuple[str, str, str, tuple[str, ...]]
 FLOAT_KERNELS: tuple[Entry, ...] = (
     ("amax", "amax", "Amax<{}>", PLAIN),
     ("quantize_rows", "rows", "QuantizeRows<{}>", WRITES_FP8),
+    ("quantize_long_rows", "rows", "QuantizeLongRows<{}>", WRITES_FP8),
     ("quantize_tensor", "blocks", "TwoPasses<{}, cast::Fp8TensorEncoder>", WRITES_FP8),
     ("quantize_tensor_static", "blocks", "OnePass<{}, cast::Fp8TensorEncoder>", WRITES_FP8),
     ("quantize_block", "blocks", "OnePass<{}, cast::Fp8BlockEncoder>", WRITES_FP8),
@@ -22,6 +23,7 @@ FLOAT_KERNELS: tuple[Entry, ...] = (
     ("quantize_nvfp4", "blocks", "TwoPasses<{}, cast::Nvfp4Encoder>", PLAIN),
     ("quantize_nvfp4_static", "blocks", "OnePass<{}, cast::Nvfp4Encoder>", PLAIN),
     ("saturate", "blocks", "OnePass<{}, cast::SaturateEncoder>", WRITES_FP8),
+    ("saturate_flat", "flat", "SaturateFlat<{}>", WRITES_FP8),
     ("quantize_few_rows_and_columns", "rows_and_columns", "FewRowsAndColumns<{}>", WRITES_FP8),
     *(
         (f"{label}_{tile}x{tile}", header, f"{template}<{{}}, {tile}>", families)
@@ -33,6 +35,7 @@ FLOAT_KERNELS: tuple[Entry, ...] = (
         for tile in (64, 128)
     ),
     ("dequantize", "dequantize", "Dequantize<{}>", PLAIN),
+    ("dequantize_flat", "flat", "DequantizeFlat<{}>", PLAIN),
 )
 UNTYPED_KERNELS: tuple[Entry, ...] = (
     ("clear_maxima", "rows_and_columns", "ClearMaxima<{}>", PLAIN),

@@ -19,22 +19,31 @@ struct Cute : Kernel<F, AddImpl::Cute, D, Vectors> {
     return cute::make_tuple(values[0], values[1], values[2], values[3]);
   }
 
-  template <class Element>
-  static __device__ __forceinline__ auto view(Element* row, int64_t col_stride, const Share& share) {
+  template <class Element, class Stride>
+  static __device__ __forceinline__ auto view(Element* row, Stride col_stride, const Share& share) {
     return cute::make_tensor(cute::make_gmem_ptr(row + share.col * col_stride), ShareShape{},
-                             cute::make_stride(cute::_1{}, share.step * col_stride));
+                             cute::make_stride(col_stride, share.step * col_stride));
   }
 
   template <class Tensor>
-  static __device__ __forceinline__ auto load(const Tensor& source, bool broadcast, const Share& share) {
+  static __device__ __forceinline__ auto load(const Tensor& source, const Share& share) {
     auto fragment = cute::make_tensor<T>(ShareShape{});
-    if (broadcast) {
+    const int64_t col_stride = cute::stride<0>(source);
+    if (col_stride == 0) {
       cute::fill(fragment, source(0));
       return fragment;
     }
+    const auto each_chunk = [&](auto copy) {
 #pragma unroll
-    for (int i = 0; i < Base::kDepth; ++i) {
-      if (share.has(i)) cute::copy_aligned(source(cute::_, i), fragment(cute::_, i));
+      for (int i = 0; i < Base::kDepth; ++i) {
+        if (share.has(i)) copy(source(cute::_, i), fragment(cute::_, i));
+      }
+    };
+    if (Vectors && col_stride != 1) [[unlikely]] {
+      each_chunk([](const auto& from, auto to) { cute::copy(from, to); });
+    } else {
+      each_chunk(
+          [](const auto& from, auto to) { cute::copy_aligned(cute::make_tensor(from.data(), to.layout()), to); });
     }
     return fragment;
   }
@@ -49,12 +58,12 @@ struct Cute : Kernel<F, AddImpl::Cute, D, Vectors> {
       return view(static_cast<const T*>(x.data) + layout(coord), x.col_stride, share);
     };
     const auto a = view_of(params.a), b = view_of(params.b);
-    auto out = view(static_cast<T*>(params.out) + share.row * params.cols, 1, share);
+    auto out = view(static_cast<T*>(params.out) + share.row * params.cols, cute::_1{}, share);
     release_next_kernel();
     wait_for_previous_kernel();
     if (!share.has(0)) return;
 
-    auto left = load(a, params.a.col_stride == 0, share), right = load(b, params.b.col_stride == 0, share);
+    auto left = load(a, share), right = load(b, share);
 #pragma unroll
     for (int i = 0; i < Base::kDepth; ++i) {
       if (!share.has(i)) break;

@@ -27,6 +27,14 @@ struct Cutlass : Kernel<F, AddImpl::Cutlass, D, Vectors> {
       for (Access& access : fragment) access.fill(*first);
       return;
     }
+    if (Vectors && col_stride != 1) [[unlikely]] {
+#pragma unroll
+      for (int i = 0; i < Base::kDepth * Base::kChunk; ++i) {
+        const int chunk = i / Base::kChunk, j = i % Base::kChunk;
+        fragment[chunk][j] = share.has(chunk) ? first[(chunk * share.step + j) * col_stride] : T{};
+      }
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < Base::kDepth; ++i) {
       fragment[i].clear();

@@ -31,7 +31,13 @@ struct Kernel {
     int64_t rows = 1;
     for (int64_t size : args.row_sizes) rows *= size;
     const int depth = Strips::depth_for(rows * args.cols / kChunk, kDepth, queue.multiprocessors);
-    return {args, Strips(rows, args.cols, kChunk, depth)};
+    if (args.a.is_column_major() || args.b.is_column_major()) {
+      // A warp takes a patch whose rows and columns both fill a sector, or come as near to it as they can.
+      const int width = !Vectors ? 8 : sizeof(T) == 2 ? 2 : 4;
+      return {args, Strips(rows, args.cols, kChunk, depth, 1, width).downwards()};
+    }
+    const int64_t width = Vectors ? 1 : std::min<int64_t>(ceil_div(args.cols, 4), 16);  // So that accesses coalesce.
+    return {args, Strips(rows, args.cols, kChunk, depth, width)};
   }
 };
 

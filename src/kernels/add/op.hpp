@@ -16,6 +16,8 @@ struct Operand {
   const void* data;
   int64_t col_stride;
   PerRowDim row_strides;
+
+  constexpr bool is_column_major() const { return row_strides[0] == 1 && col_stride > 1; }
 };
 
 struct Op {
@@ -24,7 +26,8 @@ struct Op {
   struct Traits {
     AddImpl impl;
     DType dtype;
-    bool vectors;  // Needs every row to be whole, aligned vectors, or a single broadcast value.
+    bool vectors;  // Needs the rows of the output, and of each addend whose rows are dense, to be whole, aligned
+                   // vectors.
 
     bool operator==(const Traits&) const = default;
   };

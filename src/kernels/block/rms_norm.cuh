@@ -10,6 +10,7 @@
 
 namespace hilt::block {
 
+template <bool WithLargest>
 struct RowTotals {
   float squares = 0, largest = 0;
 
@@ -22,24 +23,31 @@ struct RowTotals {
     if (threadIdx.x % 32 == 0) by_warp[warp] = {squares, largest};
     __syncthreads();
     const float2 totals = by_warp[(warp & -warps) + (threadIdx.x & (warps - 1))];
-    *this = {totals.x, totals.y};
+    squares = totals.x;
+    largest = totals.y;
     across_lanes(warps);
   }
 
  private:
   __device__ __forceinline__ void across_lanes(int lanes) {
-    for (int step = 1; step < lanes; step *= 2) {
+#pragma unroll
+    for (int bit = 0; bit < 5; ++bit) {
+      const int step = 1 << bit;
+      if (step >= lanes) break;
       squares += __shfl_xor_sync(~0u, squares, step);
-      largest = max_keeping_nan(largest, __shfl_xor_sync(~0u, largest, step));
+      if (WithLargest) largest = max_keeping_nan(largest, __shfl_xor_sync(~0u, largest, step));
     }
   }
 };
 
-template <Family F, Kind K, DType D>
+template <Family F, Kind K, DType D, cast::Access A = cast::Access::Regular>
 struct RmsNorm : Kernel<F, K, D> {
+  using ForAny = RmsNorm<F, K, D, cast::Access::Any>;
+  using ForRagged = RmsNorm<F, K, D, cast::Access::Spread>;
+  static constexpr bool kSpread = A == cast::Access::Spread;
   static constexpr int kMaxThreads = 512;
-  static constexpr int kChunk = 32 / size_of(D), kDepth = 2;
-  static constexpr int kMinBlocks = 2;
+  static constexpr int kChunk = kSpread ? 16 : 16 / size_of(D), kDepth = kSpread ? 1 : 4;
+  static constexpr int kMinBlocks = A == cast::Access::Any ? 1 : 2;
   static constexpr bool kQuantizes = K == Kind::NormAndQuantize;
   using T = Float<D>;
   using Values = cast::Chunk<T, kChunk>;
@@ -48,24 +56,39 @@ struct RmsNorm : Kernel<F, K, D> {
     const Strips& strips = params.strips;
     const int64_t row = strips.group(blockIdx.x);
     Share share = strips.share(row, 0);
-    cast::prefetch_and_wait<kDepth, T>(params.factor, share);
+    cast::prefetch_and_wait<kSpread ? 4 : kDepth, T>(params.in, share);
 
     Values x[kDepth], weight[kDepth];
     const auto load = [&](int strip) {
       share = strips.share(row, strip);
-      Values::load(x, params.in, share);
-      Values::load(weight, params.factor, share);
+      if constexpr (kSpread) {
+        x[0] = Values::load_spread(params.in, share);
+        weight[0] = Values::load_spread(params.factor, share);
+      } else {
+        Values::template load<A>(x, params.in, share);
+        Values::template load<A>(weight, params.factor, share);
+      }
+    };
+    const auto store = [&](const auto& chunk, int i) {
+      if constexpr (kSpread) {
+        chunk.store_spread(params.out, share);
+      } else {
+        chunk.template store<A>(params.out, row, share.col_of(i));
+      }
     };
     const auto product = [&](int i, int j) { return __fmul_rn(x[i].value(j), weight[i].value(j)); };
 
-    RowTotals totals;
+    RowTotals<kQuantizes> totals;
     for (int strip = 0; strip < strips.per_row(); ++strip) {
       load(strip);
 #pragma unroll
-      for (int i = 0; i < kDepth * kChunk; ++i) {
-        const float value = x[i / kChunk].value(i % kChunk);
-        totals.squares = fmaf(value, value, totals.squares);
-        if (kQuantizes) totals.largest = max_keeping_nan(totals.largest, fabsf(product(i / kChunk, i % kChunk)));
+      for (int i = 0; i < kDepth; ++i) {
+        if (!share.has(i)) break;
+#pragma unroll
+        for (int j = 0; j < kChunk; ++j) {
+          totals.squares = fmaf(x[i].value(j), x[i].value(j), totals.squares);
+          if (kQuantizes) totals.largest = max_keeping_nan(totals.largest, fabsf(product(i, j)));
+        }
       }
     }
     totals.reduce(strips.width());
@@ -87,10 +110,9 @@ struct RmsNorm : Kernel<F, K, D> {
         if (!share.has(i)) break;
         const Values normal = rounded<T, kChunk>([&](int j) { return product(i, j) * inverse; });
         if constexpr (kQuantizes) {
-          const cast::Floats scaled(normal, divide);
-          (dtype == DType::I8 ? scaled.to_int8() : scaled.to_fp8(dtype)).store(params.out, row, share.col_of(i));
+          store(cast::Floats(normal, divide).to_bytes(dtype), i);
         } else {
-          normal.store(params.out, row, share.col_of(i));
+          store(normal, i);
         }
       }
       if (strip == 0) break;
@@ -99,10 +121,17 @@ struct RmsNorm : Kernel<F, K, D> {
 
   // The order of the sum depends on the row's length alone, so a row's result does not depend on its batch.
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    const Strips strips(args.in.rows, args.in.cols, kChunk, kDepth, 1, kMaxThreads);
+    const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
+    const bool ragged = cols % kChunk;
+    const Strips strips =
+        ragged ? Strips(rows, cols, 1, ForRagged::kChunk, std::min<int64_t>(ceil_div(cols, 4), 32), kMaxThreads)
+               : Strips(rows, cols, kChunk, kDepth, std::clamp<int64_t>(cols / kChunk, 1, 4), kMaxThreads);
     const int threads = std::max(strips.width(), 128);
-    return launch_kernel<RmsNorm>({ceil_div(args.in.rows * strips.width(), threads), threads}, Params{args, strips},
-                                  queue);
+    const Grid grid{ceil_div(rows * strips.width(), threads), threads};
+    if (ragged) return launch_kernel<ForRagged>(grid, Params{args, strips}, queue);
+    const auto regular = [](const Matrix& matrix) { return cast::is_regular(matrix, kChunk); };
+    return cast::launch_for<RmsNorm>(regular(args.in) && regular(args.factor) && regular(args.out), grid,
+                                     Params{args, strips}, queue);
   }
 };
 

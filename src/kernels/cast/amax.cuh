@@ -6,8 +6,10 @@
 
 namespace hilt::cast {
 
-template <Family F, DType D>
+template <Family F, DType D, Access A = Access::Regular>
 struct Amax : Kernel<F, Kind::Amax, D> {
+  using ForAny = Amax<F, D, Access::Any>;
+  static constexpr int kMinBlocks = 4;
   static constexpr int kMaxThreads = 256;
   static constexpr int kChunk = 16 / size_of(D), kDepth = 8;
   using Values = Chunk<Float<D>, kChunk>;
@@ -17,7 +19,7 @@ struct Amax : Kernel<F, Kind::Amax, D> {
     float largest = 0;
     for (int64_t turn = blockIdx.x, turns = params.strips.blocks(kMaxThreads); turn < turns; turn += gridDim.x) {
       Values held[kDepth];
-      Values::load(held, params.in, params.strips.share(turn));
+      Values::template load<A>(held, params.in, params.strips.share(turn));
       largest = amax_of(held, largest);
     }
     largest = group_max(largest, kMaxThreads);
@@ -28,7 +30,8 @@ struct Amax : Kernel<F, Kind::Amax, D> {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
     const int64_t depth = ceil_div(rows * cols, args.maxima_count * kMaxThreads * kChunk);
     const Strips strips(rows, cols, kChunk, std::clamp<int64_t>(depth, 1, kDepth));
-    return launch_kernel<Amax>({args.maxima_count, kMaxThreads}, StripParams{args, strips}, queue);
+    return launch_for<Amax>(is_regular(args.in, kChunk), {args.maxima_count, kMaxThreads}, StripParams{args, strips},
+                            queue);
   }
 };
 

@@ -10,52 +10,61 @@
 
 namespace hilt::cast {
 
-template <class Encoder, class Values, int Depth>
+inline bool is_regular(const Op::Args& args) {
+  return is_regular(args.in, kEncoded) && is_regular(args.out, args.out.dtype == DType::E2M1 ? kEncoded / 2 : kEncoded);
+}
+
+template <Access A, class Encoder, class Values, int Depth>
 __device__ __forceinline__ void encode_share(const Encoder& encode, const Values (&held)[Depth], const Share& share,
                                              int depth) {
 #pragma unroll
   for (int i = 0; i < Depth; ++i) {
-    if (i < depth) encode(held[i], {share.row, share.col_of(i), share.has(i)});
+    if (i == 0 || i < depth) encode(held[i], Place<A>{share.row, share.col_of(i), share.has(i)});
   }
 }
 
-template <Family F, DType D, class Encoder>
+template <Family F, DType D, class Encoder, Access A = Access::Regular>
 struct OnePass : Kernel<F, Encoder::kKind, D> {
-  static constexpr int kMaxThreads = 256;
-  static constexpr int kDepth = 2;
-  // FP4 takes more arithmetic for each byte moved, and needs more warps to hide it.
-  static constexpr bool kFp4 = Encoder::kKind == Kind::Mxfp4 || Encoder::kKind == Kind::Nvfp4;
-  static constexpr int kMinBlocks = kFp4 && F == Family::Sm90 && size_of(D) == 2 ? 6 : 1;
+  using ForAny = OnePass<F, D, Encoder, Access::Any>;
+  static constexpr int kMaxThreads = 128;
+  // An encoder with little arithmetic fits in 32 registers with one chunk, and twice the warps then beat two chunks
+  // each.
+  static constexpr bool kLean = F == Family::Sm90 && size_of(D) == 2 && A == Access::Regular;
+  static constexpr int kDepth = kLean && Encoder::kLight ? 1 : 2;
+  static constexpr int kMinBlocks = kDepth == 1 ? 16 : kLean && Encoder::kKind == Kind::Nvfp4 ? 12 : 1;
   using Values = Chunk<Float<D>, kEncoded>;
 
   static __device__ __forceinline__ void run(const StripParams& params) {
     const Share share = params.strips.share(blockIdx.x);
     prefetch_and_wait<kDepth, Float<D>>(params.in, share);
     Values held[kDepth];
-    Values::load(held, params.in, share);
-    encode_share(Encoder(params), held, share, params.strips.depth());
+    Values::template load<A>(held, params.in, share);
+    encode_share<A>(Encoder(params), held, share, params.strips.depth());
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
-    const int depth = Strips::depth_for(rows * cols / kEncoded, kDepth, 4 * queue.multiprocessors);
-    const int threads = kFp4 || rows * cols < 1 << 25 ? kMaxThreads / 2 : kMaxThreads;
-    const Strips strips(rows, cols, kEncoded, depth, Encoder::kLanes);
-    return launch_kernel<OnePass>({strips.blocks(threads), threads}, StripParams{args, strips}, queue);
+    const bool regular = is_regular(args);
+    const int depth =
+        Strips::depth_for(rows * cols / kEncoded, regular ? kDepth : ForAny::kDepth, 4 * queue.multiprocessors);
+    const Strips strips = strips_of(args.in, cols, kEncoded, depth, Encoder::kLanes);
+    return launch_for<OnePass>(regular, {strips.blocks(kMaxThreads), kMaxThreads}, StripParams{args, strips}, queue);
   }
 };
 
-template <Family F, DType D, class Encoder>
+struct TwoPassParams : StripParams {
+  int64_t turns;  // The blocks that one pass would take.
+  bool is_cluster;
+};
+
+template <Family F, DType D, class Encoder, Access A = Access::Regular>
 struct TwoPasses : Kernel<F, Encoder::kDynamicKind, D> {
+  using ForAny = TwoPasses<F, D, Encoder, Access::Any>;
   static constexpr int kMaxThreads = 512;
   static constexpr int kMinBlocks = 2;
   static constexpr int kDepth = 2;
   using Values = Chunk<Float<D>, kEncoded>;
-
-  struct Params : StripParams {
-    int64_t turns;  // The blocks that one pass would take.
-    bool is_cluster;
-  };
+  using Params = TwoPassParams;
 
   static __device__ __forceinline__ float grid_max(float value, const Params& params) {
     value = group_max(value, blockDim.x);
@@ -77,24 +86,24 @@ struct TwoPasses : Kernel<F, Encoder::kDynamicKind, D> {
     Values held[kDepth];
     float largest = 0;
     while (true) {
-      Values::load(held, params.in, share);
+      Values::template load<A>(held, params.in, share);
       largest = amax_of(held, largest);
       if (turn + gridDim.x >= params.turns) break;
       share = params.strips.share(turn += gridDim.x);
     }
     const Encoder encode(params, grid_max(largest, params));
     while (true) {
-      encode_share(encode, held, share, params.strips.depth());
+      encode_share<A>(encode, held, share, params.strips.depth());
       if ((turn -= gridDim.x) < 0) break;
-      Values::load(held, params.in, share = params.strips.share(turn));
+      Values::template load<A>(held, params.in, share = params.strips.share(turn));
     }
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    const auto [rows, cols] = std::pair(args.in.rows, args.in.cols);
     // One block needs no barrier, and a cluster's costs far less than a grid's.
     constexpr int kCheapBlocks = F == Family::Sm90 ? 8 : 1;
-    const Strips shallow(rows, cols, kEncoded, 1), deep(rows, cols, kEncoded, kDepth);
+    const Strips shallow = strips_of(args.in, args.in.cols, kEncoded, 1);
+    const Strips deep = strips_of(args.in, args.in.cols, kEncoded, kDepth);
     const bool is_cheap = deep.blocks(kMaxThreads) <= kCheapBlocks;
     const int room = is_cheap ? kCheapBlocks : queue.multiprocessors;
     const Strips& strips = shallow.blocks(kMaxThreads) <= room ? shallow : deep;
@@ -102,13 +111,14 @@ struct TwoPasses : Kernel<F, Encoder::kDynamicKind, D> {
     const Params params{{args, strips}, strips.blocks(threads), is_cheap};
     if (is_cheap) {
       const int blocks = std::min(params.turns, args.maxima_count);
-      return launch_kernel<TwoPasses>({.blocks = blocks, .threads = threads, .cluster = blocks}, params, queue);
+      return launch_for<TwoPasses>(is_regular(args), {.blocks = blocks, .threads = threads, .cluster = blocks}, params,
+                                   queue);
     }
     // A process that is limited to part of the GPU has room for fewer blocks than the device reports.
     for (int64_t blocks = std::min<int64_t>({params.turns, args.maxima_count, kMinBlocks * queue.multiprocessors});;
          blocks /= 2) {
       const Grid grid{.blocks = blocks, .threads = threads, .cooperative = blocks > 1};
-      const cudaError_t status = launch_kernel<TwoPasses>(grid, params, queue);
+      const cudaError_t status = launch_for<TwoPasses>(is_regular(args), grid, params, queue);
       if (status != cudaErrorCooperativeLaunchTooLarge) return status;
     }
   }

@@ -1,9 +1,10 @@
 // Neighbouring elements of a row: what one thread moves at a time in every cast kernel.
 //
-// A whole, aligned chunk moves as vectors. Any other moves an element at a time, in a loop that is kept small.
+// A whole, aligned chunk moves as vectors, and any other dense one as shifted units. A strided one is read by element.
 #pragma once
 
 #include "kernels/cast/op.hpp"
+#include "kernels/cast/unaligned.cuh"
 #include "kernels/common/floats.cuh"
 #include "kernels/common/launch.cuh"
 #include "kernels/common/strips.cuh"
@@ -20,6 +21,12 @@ struct Kernel {
 struct StripParams : Op::Args {
   Strips strips;
 };
+
+// For a kernel in which `lanes` neighbouring threads must share a row. In a column-major matrix few others do.
+inline Strips strips_of(const Matrix& in, int64_t cols, int chunk, int depth, int lanes = 1) {
+  if (!is_column_major(in)) return Strips(in.rows, cols, chunk, depth, lanes);
+  return Strips(in.rows, cols, chunk, depth, lanes, std::max(lanes, 2)).downwards();
+}
 
 template <class T>
 __device__ __forceinline__ T* element(const Matrix& matrix, int64_t row, int64_t col) {
@@ -78,6 +85,28 @@ __device__ __forceinline__ float unpack(uint32_t word, int i) {
   }
 }
 
+// Most kernels are compiled for the first two, so that the usual case pays no registers or instructions for the others.
+enum class Access {
+  Regular,  // Every chunk is whole and aligned.
+  Any,
+  Spread,  // Any, by Chunk::load_spread.
+};
+
+// Whether a matrix is Regular for chunks of this many elements.
+inline bool is_regular(const Matrix& matrix, int chunk) {
+  const int size = size_of(matrix.dtype);
+  const int64_t row_bytes = matrix.rows > 1 ? matrix.row_stride * size : 0;
+  return matrix.col_stride == 1 && matrix.cols % chunk == 0 &&
+         rows_aligned(matrix.data, row_bytes, std::min(chunk * size, 16));
+}
+
+// Launches a kernel that is compiled for Regular access, or its twin, Kernel::ForAny.
+template <class Kernel, class Params>
+cudaError_t launch_for(bool regular, const Grid& grid, const Params& params, const Queue& queue) {
+  if (regular) return launch_kernel<Kernel>(grid, params, queue);
+  return launch_kernel<typename Kernel::ForAny>(grid, params, queue);
+}
+
 template <class T, int N = 8>
 struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
   static constexpr int kBytes = N * sizeof(T);
@@ -93,13 +122,14 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
     return reinterpret_cast<uintptr_t>(at) % alignof(Chunk) == 0;
   }
 
-  // Loads chunks that lie `step` elements apart in memory, and whose own elements lie `stride` apart. Chunk i has
-  // count(i) elements, and the rest read as zero. `regular` says that each is full or empty, and aligned like the
-  // first.
-  template <int Depth, class Count>
-  static __device__ __forceinline__ void load(Chunk (&chunks)[Depth], const T* first, int64_t step, int64_t stride,
-                                              bool regular, Count count) {
-    if (regular && stride == 1 && is_aligned(first)) [[likely]] {
+  // Loads chunks of a matrix that lie `step` elements apart in memory. Chunk i has count(i) elements, and the rest read
+  // as zero. `regular` says that each is full or empty, and aligned like the first.
+  template <Access A = Access::Any, int Depth, class Count>
+  static __device__ __forceinline__ void load(Chunk (&chunks)[Depth], const Matrix& matrix, const T* first,
+                                              int64_t step, bool regular, Count count) {
+    const bool is_idle = count(0) <= 0;
+    if (A == Access::Regular ||
+        __all_sync(__activemask(), is_idle || (regular && matrix.col_stride == 1 && is_aligned(first)))) [[likely]] {
 #pragma unroll
       for (int i = 0; i < Depth; ++i) {
         chunks[i] = {};
@@ -107,17 +137,23 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
       }
       return;
     }
-    Chunk staged[Depth];
-#pragma unroll 1
-    for (int i = 0; i < Depth; ++i) gather(staged[i], first + i * step, stride, count(i));
+    uint32_t by_element = ~0u;  // A bit for each chunk.
+    if constexpr (kBytes >= 4) {
+      if (matrix.col_stride == 1) by_element = load_covers(chunks, matrix, first, step, count);
+    }
+    if (!by_element) return;
 #pragma unroll
-    for (int i = 0; i < Depth; ++i) chunks[i] = staged[i];
+    for (int i = 0; i < Depth; ++i) {
+      if (by_element >> i & 1) chunks[i] = gather(first + i * step, matrix.col_stride, count(i));
+    }
   }
 
-  template <int Depth>
+  template <Access A = Access::Any, int Depth>
   static __device__ __forceinline__ void load(Chunk (&chunks)[Depth], const Matrix& matrix, const Share& share) {
-    load(chunks, element<T>(matrix, share.row, share.col), share.step * matrix.col_stride, matrix.col_stride,
-         share.span % N == 0, [&](int i) { return share.span - i * share.step; });
+    const int64_t stride = A == Access::Regular ? 1 : matrix.col_stride;
+    const T* first = static_cast<const T*>(matrix.data) + share.row * matrix.row_stride + share.col * stride;
+    load<A>(chunks, matrix, first, share.step * stride, share.span % N == 0,
+            [&](int i) { return share.span - i * share.step; });
   }
 
   // Rows and columns outside the matrix read as zero.
@@ -128,13 +164,33 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
   }
 
   // Writes only the columns that the matrix has.
+  template <Access A = Access::Any>
   __device__ __forceinline__ void store(const Matrix& matrix, int64_t row, int64_t col) const {
     T* target = static_cast<T*>(matrix.data) + row * matrix.row_stride + col;
-    if (col + N <= matrix.cols && is_aligned(target)) [[likely]] {
+    if constexpr (A == Access::Regular) {
+      if (col < matrix.cols) *reinterpret_cast<Chunk*>(target) = *this;
+    } else if (col + N <= matrix.cols && is_aligned(target)) [[likely]] {
       *reinterpret_cast<Chunk*>(target) = *this;
     } else if (col < matrix.cols) {
-      scatter(*this, target, matrix.cols - col);
+      const int count = within(matrix.cols - col);
+      if constexpr (kBytes <= 4) {
+        store_elements(target, 1, [&](int i) { return i < count; });
+      } else if constexpr (N >= 16 || sizeof(T) == 4) {  // A thread has few of these, so the code stays small.
+        store_unaligned(words, target, count * sizeof(T));
+      } else {
+        scatter(*this, target, count);
+      }
     }
+  }
+
+  // For a share of single elements, which one chunk then holds. Any strides and alignment cost the same.
+  static __device__ __forceinline__ Chunk load_spread(const Matrix& matrix, const Share& share) {
+    return load_elements(element<T>(matrix, share.row, share.col), share.step * matrix.col_stride,
+                         [&](int i) { return share.has(i); });
+  }
+
+  __device__ __forceinline__ void store_spread(const Matrix& matrix, const Share& share) const {
+    store_elements(element<T>(matrix, share.row, share.col), share.step, [&](int i) { return share.has(i); });
   }
 
   __device__ __forceinline__ float amax() const {
@@ -149,20 +205,57 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
   static __device__ __forceinline__ int within(int64_t left) { return left >= N ? N : left > 0 ? left : 0; }
 
  private:
-  static __device__ __noinline__ void gather(Chunk& chunk, const T* source, int64_t stride, int count) {
-    if (count >= N && stride == 1 && is_aligned(source)) {
-      chunk = *reinterpret_cast<const Chunk*>(source);
-      return;
+  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t, std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>;
+
+  // Returns a bit for each chunk that it left out, because its cover would reach past an end of the matrix.
+  template <int Depth, class Count>
+  static __device__ __forceinline__ uint32_t load_covers(Chunk (&chunks)[Depth], const Matrix& matrix, const T* first,
+                                                         int64_t step, Count count) {
+    constexpr uintptr_t kUnit = Cover<T, kBytes>::kUnit;
+    const auto begin = round_up(reinterpret_cast<uintptr_t>(matrix.data), kUnit);
+    const auto end = reinterpret_cast<uintptr_t>(element<T>(matrix, matrix.rows - 1, matrix.cols)) / kUnit * kUnit;
+    const auto bytes = [&](int i) { return min(count(i), N) * static_cast<int>(sizeof(T)); };
+    Cover<T, kBytes> covers[Depth];
+    uint32_t left_out = 0;
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) {
+      const auto at = reinterpret_cast<uintptr_t>(first + i * step);
+      const bool inside = at >= begin && at + bytes(i) <= end;
+      covers[i].load(first + i * step, inside ? bytes(i) : 0);
+      left_out |= (!inside && bytes(i) > 0) << i;
     }
-#pragma unroll 4
-    for (int i = 0; i < N; ++i) chunk[i] = i < count ? source[i * stride] : T{};
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) covers[i].unpack(chunks[i].words, first + i * step, bytes(i));
+    return left_out;
   }
 
-  static __device__ __noinline__ void scatter(Chunk chunk, T* target, int64_t count) {
+  template <class Has>
+  static __device__ __forceinline__ Chunk load_elements(const T* source, int64_t stride, Has has) {
+    Chunk chunk{};
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (i < count) target[i] = chunk[i];
+    for (int i = 0; i < N; ++i, source += stride) {
+      const uint32_t bits = has(i) ? *reinterpret_cast<const Bits*>(source) : 0;
+      chunk.words[i / kPerWord] |= bits << 8 * sizeof(T) * (i % kPerWord);
     }
+    return chunk;
+  }
+
+  template <class Has>
+  __device__ __forceinline__ void store_elements(T* target, int stride, Has has) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i, target += stride) {
+      if (has(i)) *reinterpret_cast<Bits*>(target) = words[i / kPerWord] >> 8 * sizeof(T) * (i % kPerWord);
+    }
+  }
+
+  static __device__ __noinline__ Chunk gather(const T* source, int64_t stride, int count) {
+    __builtin_assume(__isGlobal(source));
+    return load_elements(source, stride, [&](int i) { return i < count; });
+  }
+
+  static __device__ __noinline__ void scatter(Chunk chunk, T* target, int count) {
+    __builtin_assume(__isGlobal(target));
+    store_unaligned(chunk.words, target, count * sizeof(T));
   }
 };
 

@@ -5,15 +5,16 @@
 
 namespace hilt::cast {
 
-template <Family F, DType D>
+struct DequantizeParams : StripParams {
+  int64_t scale_step;  // In bytes, from one chunk of a thread to its next.
+};
+
+template <Family F, DType D, Access A = Access::Regular>
 struct Dequantize : Kernel<F, Kind::Dequantize, D> {
+  using ForAny = Dequantize<F, D, Access::Any>;
+  using Params = DequantizeParams;
   static constexpr int kMaxThreads = 256;
   static constexpr int kChunk = 16 / size_of(D), kDepth = 4;
-
-  struct Params : StripParams {
-    int row_shift, col_shift;  // From an element's coordinates to its scale's.
-    int64_t scale_step;        // In bytes, from one chunk of a thread to its next.
-  };
 
   template <class Scale>
   static __device__ __forceinline__ void load_scales(uint32_t (&bits)[kDepth], const char* first, int64_t step,
@@ -36,7 +37,7 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
     prefetch_and_wait<kDepth, uint8_t>(params.in, packed);
 
     Bytes held[kDepth];
-    Bytes::load(held, params.in, packed);
+    Bytes::template load<A>(held, params.in, packed);
     uint32_t scales[kDepth];
 #pragma unroll
     for (uint32_t& bits : scales) bits = __float_as_uint(1);
@@ -61,27 +62,30 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
           chunk.words[j] = make_pair<Float<D>>(restored(2 * j), restored(2 * j + 1));
         }
       }
-      chunk.store(params.out, share.row, share.col_of(i));
+      chunk.template store<A>(params.out, share.row, share.col_of(i));
     }
   }
 
-  static __device__ __forceinline__ void run(const Params& params) {
+  static __device__ __forceinline__ void run(Params params) {
+    params.skip(blockIdx.y);
     const Share share = params.strips.share(blockIdx.x);
     params.in.dtype == DType::E2M1 ? convert<2>(params, share) : convert<1>(params, share);
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.out.rows, args.out.cols);
-    const auto shift = [](unsigned block) { return block == FormatTraits::kAll ? 63 : std::countr_zero(block); };
     const FormatTraits traits = traits_of(args.format);
+    const int lanes = std::max(traits.block_cols / kChunk, 1);  // So that steps are whole blocks.
+    const bool single = is_column_major(args.in) && lanes > 4;
     const int depth = std::max(Strips::depth_for(rows * cols / kChunk, kDepth, 2 * queue.multiprocessors), 2);
-    const Strips strips(rows, cols, kChunk, depth, std::max(traits.block_cols / kChunk, 1));  // Steps are whole blocks.
-    const int64_t blocks_a_step = int64_t{strips.width() * kChunk} >> shift(traits.block_cols);
-    const Params params{{args, strips},
-                        shift(traits.block_rows),
-                        shift(traits.block_cols),
-                        blocks_a_step * args.scale.col_stride * size_of(args.scale.dtype)};
-    return launch_kernel<Dequantize>({strips.blocks(kMaxThreads), kMaxThreads}, params, queue);
+    const Strips strips = strips_of(args.in, cols, kChunk, single ? 1 : depth, single ? 1 : lanes);
+    const int64_t blocks_a_step = int64_t{strips.width() * kChunk} >> args.col_shift;
+    const Params params{{args, strips}, blocks_a_step * args.scale.col_stride * size_of(args.scale.dtype)};
+    const bool regular = is_regular(args.in, kChunk / traits.values_per_byte()) && is_regular(args.out, kChunk) &&
+                         args.batch.keeps_alignment();
+    return launch_for<Dequantize>(
+        regular, {.blocks = strips.blocks(kMaxThreads), .threads = kMaxThreads, .layers = args.batch.count}, params,
+        queue);
   }
 
  private:

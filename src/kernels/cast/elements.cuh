@@ -51,6 +51,10 @@ struct Floats {
     return bytes;
   }
 
+  __device__ __forceinline__ Chunk<uint8_t, N> to_bytes(DType dtype) const {
+    return dtype == DType::I8 ? to_int8() : to_fp8(dtype);
+  }
+
   // Saturates. Only for values that are not NaN.
   __device__ __forceinline__ Chunk<uint8_t, N / 2> to_e2m1() const {
     Chunk<uint8_t, N / 2> bytes;

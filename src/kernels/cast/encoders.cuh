@@ -10,6 +10,7 @@ namespace hilt::cast {
 constexpr int kEncoded = 16;  // The elements in an encoder's chunk.
 
 // Where a chunk belongs. One that is not live lies outside the matrix, holds zeros, and must write nothing.
+template <Access A>
 struct Place {
   int64_t row, col;
   bool live;
@@ -22,17 +23,18 @@ __device__ __forceinline__ void publish_tensor_scale(const Op::Args& args, float
 template <Format Name, Kind K>
 struct BlockEncoder {
   static constexpr Kind kKind = K;
+  static constexpr bool kLight = traits_of(Name).scale == DType::E8M0;
   static constexpr int kBlock = traits_of(Name).block_cols;
   static constexpr int kLanes = kBlock / kEncoded;
   static constexpr int kPerByte = traits_of(Name).values_per_byte();
 
   const Op::Args& args;
 
-  template <class Bytes, class Scale>
-  __device__ __forceinline__ void write(const Place& at, const Bytes& bytes, Scale scale) const {
+  template <Access A, class Bytes, class Scale>
+  __device__ __forceinline__ void write(const Place<A>& at, const Bytes& bytes, Scale scale) const {
     if (!at.live) return;
     const uint64_t col = at.col;
-    bytes.store(args.out, at.row, col / kPerByte);
+    bytes.template store<A>(args.out, at.row, col / kPerByte);
     if (threadIdx.x % kLanes == 0) *element<Scale>(args.scale, at.row, col / kBlock) = scale;
   }
 };
@@ -40,8 +42,8 @@ struct BlockEncoder {
 struct Fp8BlockEncoder : BlockEncoder<Format::Fp8Block, Kind::Fp8Block> {
   __device__ explicit Fp8BlockEncoder(const Op::Args& args) : BlockEncoder{args} {}
 
-  template <class Values>
-  __device__ __forceinline__ void operator()(const Values& chunk, const Place& at) const {
+  template <class Values, Access A>
+  __device__ __forceinline__ void operator()(const Values& chunk, const Place<A>& at) const {
     const float scale = dynamic_scale(group_max(chunk.amax(), kLanes), largest_of(DType::E4M3));
     write(at, Floats(chunk, Divider(scale)).to_fp8(DType::E4M3), scale);
   }
@@ -62,8 +64,8 @@ struct MxEncoder : BlockEncoder<Name, K> {
     top_exponent = (largest >> 23) - 127;
   }
 
-  template <class Values>
-  __device__ __forceinline__ void operator()(const Values& chunk, const Place& at) const {
+  template <class Values, Access A>
+  __device__ __forceinline__ void operator()(const Values& chunk, const Place<A>& at) const {
     const float amax = group_max(chunk.amax(), Base::kLanes);
     const bool finite = isfinite(amax);
     const int exponent = max(static_cast<int>((__float_as_uint(amax) + carry) >> 23) - top_exponent, 0);
@@ -97,8 +99,8 @@ struct Nvfp4Encoder : BlockEncoder<Format::Nvfp4, Kind::Nvfp4> {
     adopt(dynamic_scale(amax, kE2M1Max * ScaleType::kMax, kSmallestTensorScale));
   }
 
-  template <class Values>
-  __device__ __forceinline__ void operator()(const Values& chunk, const Place& at) const {
+  template <class Values, Access A>
+  __device__ __forceinline__ void operator()(const Values& chunk, const Place<A>& at) const {
     const float amax = chunk.amax();
     const bool finite = isfinite(amax) && isfinite(tensor_scale);
     const uint32_t scale = ScaleType::encode(fmaxf(amax / kE2M1Max / tensor_scale, kSmallestScale), 0);
@@ -117,6 +119,7 @@ struct Nvfp4Encoder : BlockEncoder<Format::Nvfp4, Kind::Nvfp4> {
 
 struct Fp8TensorEncoder {
   static constexpr Kind kKind = Kind::Fp8Tensor, kDynamicKind = Kind::Fp8TensorDynamic;
+  static constexpr bool kLight = false;
   static constexpr int kLanes = 1;
 
   const Op::Args& args;
@@ -129,10 +132,10 @@ struct Fp8TensorEncoder {
   __device__ Fp8TensorEncoder(const Op::Args& args, float amax)
       : Fp8TensorEncoder(args, false, dynamic_scale(amax, largest_of(args.out.dtype))) {}
 
-  template <class Values>
-  __device__ __forceinline__ void operator()(const Values& chunk, const Place& at) const {
+  template <class Values, Access A>
+  __device__ __forceinline__ void operator()(const Values& chunk, const Place<A>& at) const {
     const Floats scaled(chunk, [&](float value) { return is_static ? divide.saturating(value) : divide(value); });
-    if (at.live) scaled.to_fp8(args.out.dtype).store(args.out, at.row, at.col);
+    if (at.live) scaled.to_fp8(args.out.dtype).template store<A>(args.out, at.row, at.col);
   }
 
  private:
@@ -144,6 +147,7 @@ struct Fp8TensorEncoder {
 
 struct SaturateEncoder {
   static constexpr Kind kKind = Kind::Saturate;
+  static constexpr bool kLight = true;
   static constexpr int kLanes = 1;
 
   const Op::Args& args;
@@ -151,9 +155,9 @@ struct SaturateEncoder {
 
   __device__ explicit SaturateEncoder(const Op::Args& args) : args(args), multiply{*args.static_scale} {}
 
-  template <class Values>
-  __device__ __forceinline__ void operator()(const Values& chunk, const Place& at) const {
-    if (at.live) Floats(chunk, multiply).to_fp8(args.out.dtype).store(args.out, at.row, at.col);
+  template <class Values, Access A>
+  __device__ __forceinline__ void operator()(const Values& chunk, const Place<A>& at) const {
+    if (at.live) Floats(chunk, multiply).to_fp8(args.out.dtype).template store<A>(args.out, at.row, at.col);
   }
 };
 

@@ -8,8 +8,9 @@
 
 namespace hilt::cast {
 
-template <Family F, DType D>
+template <Family F, DType D, Access A = Access::Regular>
 struct QuantizeRows : Kernel<F, Kind::Rows, D> {
+  using ForAny = QuantizeRows<F, D, Access::Any>;
   static constexpr int kMaxThreads = 1024;
   static constexpr int kChunk = 16, kDepth = 2;
   using Values = Chunk<Float<D>, kChunk>;
@@ -25,7 +26,7 @@ struct QuantizeRows : Kernel<F, Kind::Rows, D> {
     float largest = 0;
     int strip = 0;
     while (true) {
-      Values::load(held, args.in, share);
+      Values::template load<A>(held, args.in, share);
       largest = amax_of(held, largest);
       if (strip + 1 == strips.per_row()) break;
       share = strips.share(row, ++strip);
@@ -39,11 +40,10 @@ struct QuantizeRows : Kernel<F, Kind::Rows, D> {
 #pragma unroll
       for (int i = 0; i < kDepth; ++i) {
         if (!share.has(i)) break;
-        const Floats scaled(held[i], divide);
-        (dtype == DType::I8 ? scaled.to_int8() : scaled.to_fp8(dtype)).store(args.out, row, share.col_of(i));
+        Floats(held[i], divide).to_bytes(dtype).template store<A>(args.out, row, share.col_of(i));
       }
       if (strip == 0) break;
-      Values::load(held, args.in, share = strips.share(row, --strip));
+      Values::template load<A>(held, args.in, share = strips.share(row, --strip));
     }
   }
 
@@ -53,8 +53,57 @@ struct QuantizeRows : Kernel<F, Kind::Rows, D> {
     const int depth = short_rows ? Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors) : kDepth;
     const Strips strips(rows, cols, kChunk, depth, 1, kMaxThreads);
     const int threads = std::max(strips.width(), 128);
-    return launch_kernel<QuantizeRows>({ceil_div(rows * strips.width(), threads), threads}, StripParams{args, strips},
-                                       queue);
+    return launch_for<QuantizeRows>(is_regular(args.in, kChunk) && is_regular(args.out, kChunk),
+                                    {ceil_div(rows * strips.width(), threads), threads}, StripParams{args, strips},
+                                    queue);
+  }
+};
+
+// For rows too long and too few to fill the GPU with a block each. Each layer of the grid takes a row. A first launch,
+// without an `out`, leaves a maximum for each block, and a second combines them and encodes.
+template <Family F, DType D>
+struct QuantizeLongRows : Kernel<F, Kind::LongRows, D> {
+  static constexpr int kMaxThreads = 256;
+  static constexpr int kChunk = 16, kDepth = 2;
+  using Values = Chunk<Float<D>, kChunk>;
+
+  static __device__ __forceinline__ void run(const StripParams& params) {
+    const Strips& strips = params.strips;
+    const int row = blockIdx.y;
+    float* maxima = params.maxima + row * gridDim.x;
+    prefetch_and_wait<kDepth, Float<D>>(params.in, strips.share(row, blockIdx.x));
+    Values held[kDepth];
+    float largest = 0;
+    Divider divide;
+    for (int64_t strip = blockIdx.x; strip < strips.per_row(); strip += gridDim.x) {
+      const Share share = strips.share(row, strip);
+      Values::load(held, params.in, share);
+      if (!params.out.data) {
+        largest = amax_of(held, largest);
+        continue;
+      }
+      if (strip == blockIdx.x) {
+        for (int i = threadIdx.x; i < gridDim.x; i += kMaxThreads) largest = max_keeping_nan(largest, maxima[i]);
+        const float scale = dynamic_scale(group_max(largest, kMaxThreads), largest_of(params.out.dtype));
+        if (strip == 0 && threadIdx.x == 0) *element<float>(params.scale, row, 0) = scale;
+        divide = Divider(scale);
+      }
+#pragma unroll
+      for (int i = 0; i < kDepth; ++i) {
+        if (share.has(i)) Floats(held[i], divide).to_bytes(params.out.dtype).store(params.out, row, share.col_of(i));
+      }
+    }
+    if (params.out.data) return;
+    largest = group_max(largest, kMaxThreads);
+    if (threadIdx.x == 0) maxima[blockIdx.x] = largest;
+  }
+
+  static cudaError_t launch(const Op::Args& args, const Queue& queue) {
+    const int rows = args.in.rows;
+    const Strips strips(rows, args.in.cols, kChunk, kDepth, kMaxThreads, kMaxThreads);
+    const int64_t blocks = std::min(strips.per_row(), args.maxima_count / rows);
+    return launch_kernel<QuantizeLongRows>({.blocks = blocks, .threads = kMaxThreads, .layers = rows},
+                                           StripParams{args, strips}, queue);
   }
 };
 

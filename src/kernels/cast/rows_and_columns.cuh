@@ -2,7 +2,8 @@
 //
 // In general that takes ClearMaxima, LineMaxima and RowsAndColumns, in order; a maximum does not depend on the order
 // of its atomics. With few rows, FewRowsAndColumns does it in one launch, in which no block depends on another.
-// An `out` without rows asks for the transpose alone. Columns of the transpose past the input's last row get zeros.
+// An `out` without rows asks for the transpose alone, which may then be int8.
+// Columns of the transpose past the input's last row get zeros.
 #pragma once
 
 #include "kernels/cast/rows.cuh"
@@ -19,8 +20,8 @@ struct Line {
   int64_t index;
   bool live;
 
-  template <class T>
-  __device__ __forceinline__ explicit Line(const Tile<T, Side>& tile)
+  template <class T, Access A>
+  __device__ __forceinline__ explicit Line(const Tile<T, Side, A>& tile)
       : args(tile.args),
         index((is_column ? tile.first_col : tile.first_row) + place),
         live(threadIdx.x < 2 * Side && index < (is_column ? args.in.cols : args.in.rows)) {}
@@ -35,7 +36,8 @@ struct Line {
 template <class T, int Side>
 class ColumnMaxima {
  public:
-  __device__ __forceinline__ void add(const Tile<T, Side>& tile) {
+  template <Access A>
+  __device__ __forceinline__ void add(const Tile<T, Side, A>& tile) {
 #pragma unroll
     for (const Values& row : tile.patch) {
 #pragma unroll
@@ -59,7 +61,7 @@ class ColumnMaxima {
   }
 
  private:
-  using Values = typename Tile<T, Side>::Values;
+  using Values = Chunk<T, Side / kPatches>;
   Values own_{};
 };
 
@@ -79,12 +81,12 @@ struct ClearMaxima : Kernel<F, Kind::ClearMaxima> {
   }
 };
 
-template <Family F, DType D, int Side>
-struct LineMaxima : TileKernel<LineMaxima<F, D, Side>, Kernel<F, Kind::LineMaxima, D, Side>, Side> {
+template <Family F, DType D, int Side, Access A = Access::Regular>
+struct LineMaxima : TileKernel<LineMaxima, F, Kind::LineMaxima, D, Side, A> {
   static __device__ __forceinline__ void run(const TileParams& params) {
     constexpr int kPatch = Side / kPatches;
     __shared__ float by_row[kPatches][Side + 1];
-    const Tile<Float<D>, Side> tile(params, blockIdx.x);
+    const Tile<Float<D>, Side, A> tile(params, blockIdx.x);
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) by_row[tile.across][tile.down * kPatch + i] = tile.patch[i].amax();
     ColumnMaxima<Float<D>, Side> columns;
@@ -101,14 +103,14 @@ struct LineMaxima : TileKernel<LineMaxima<F, D, Side>, Kernel<F, Kind::LineMaxim
   }
 };
 
-template <Family F, DType D, int Side>
-struct RowsAndColumns : TileKernel<RowsAndColumns<F, D, Side>, Kernel<F, Kind::RowsAndColumns, D, Side>, Side> {
+template <Family F, DType D, int Side, Access A = Access::Regular>
+struct RowsAndColumns : TileKernel<RowsAndColumns, F, Kind::RowsAndColumns, D, Side, A> {
   static constexpr int kMinBlocks = D == DType::F32 ? 2 : 3;
 
   static __device__ __forceinline__ void run(const TileParams& params) {
     __shared__ Divider dividers[2 * Side];
     // Backwards, because LineMaxima leaves the end of the matrix in L2.
-    const Tile<Float<D>, Side> tile(params, gridDim.x - 1 - blockIdx.x);
+    const Tile<Float<D>, Side, A> tile(params, gridDim.x - 1 - blockIdx.x);
     const Line line(tile);
     const bool writes_rows = params.out.rows > 0;
     if (threadIdx.x < 2 * Side) {
@@ -119,26 +121,28 @@ struct RowsAndColumns : TileKernel<RowsAndColumns<F, D, Side>, Kernel<F, Kind::R
     }
     __syncthreads();
     if (writes_rows) tile.write(params.out.dtype, [&](int row) { return dividers[Side + row]; });
-    tile.write_transposed([&](int col) { return dividers[col]; });
+    tile.template write_transposed<true>([&](int col) { return dividers[col]; });
   }
 };
 
+struct FewRowsParams : TileParams {
+  Strips strips;
+  uint32_t row_blocks;
+};
+
 // The first blocks quantize rows. Each of the others walks down a panel of columns for their maxima, and back up.
-template <Family F, DType D>
+template <Family F, DType D, Access A = Access::Regular>
 struct FewRowsAndColumns : Kernel<F, Kind::FewRowsAndColumns, D> {
-  using Rows = QuantizeRows<F, D>;
+  using ForAny = FewRowsAndColumns<F, D, Access::Any>;
+  using Params = FewRowsParams;
+  using Rows = QuantizeRows<F, D, A>;
   static constexpr int kMaxThreads = kTileThreads;
   static constexpr int kSide = kSmallTile;
-
-  struct Params : TileParams {
-    Strips strips;
-    uint32_t row_blocks;
-  };
 
   static __device__ __forceinline__ void run(const Params& params) {
     if (blockIdx.x < params.row_blocks) return Rows::quantize(params, params.strips);
     __shared__ Divider dividers[kSide];
-    Tile<Float<D>, kSide> tile(params, blockIdx.x - params.row_blocks);
+    Tile<Float<D>, kSide, A> tile(params, blockIdx.x - params.row_blocks);
     ColumnMaxima<Float<D>, kSide> columns;
     for (columns.add(tile); tile.first_row + kSide < params.in.rows; columns.add(tile)) {
       tile.first_row += kSide;
@@ -152,7 +156,7 @@ struct FewRowsAndColumns : Kernel<F, Kind::FewRowsAndColumns, D> {
     }
     while (true) {
       __syncthreads();
-      tile.write_transposed([&](int col) { return dividers[col]; });
+      tile.template write_transposed<true>([&](int col) { return dividers[col]; });
       if ((tile.first_row -= kSide) < 0) break;
       tile.load();
     }
@@ -162,7 +166,9 @@ struct FewRowsAndColumns : Kernel<F, Kind::FewRowsAndColumns, D> {
     const Strips strips(args.in.rows, args.in.cols, Rows::kChunk, Rows::kDepth, 1, kMaxThreads);
     const uint32_t row_blocks = ceil_div(args.out.rows * strips.width(), kMaxThreads);
     const Params params{{args, static_cast<uint32_t>(tiles_along(args.in.cols, kSide))}, strips, row_blocks};
-    return launch_kernel<FewRowsAndColumns>({row_blocks + params.tiles_across, kMaxThreads}, params, queue);
+    const bool regular =
+        has_regular_patches(args, kSide) && is_regular(args.in, Rows::kChunk) && is_regular(args.out, Rows::kChunk);
+    return launch_for<FewRowsAndColumns>(regular, {row_blocks + params.tiles_across, kMaxThreads}, params, queue);
   }
 };
 

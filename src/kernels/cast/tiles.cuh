@@ -17,10 +17,16 @@ struct TileParams : Op::Args {
   uint32_t tiles_across;
 };
 
-template <class T, int Side>
+inline bool has_regular_patches(const Op::Args& args, int side) {
+  const auto regular = [&](const Matrix& matrix) { return matrix.rows == 0 || is_regular(matrix, side / kPatches); };
+  return regular(args.in) && regular(args.out) && regular(args.out_transposed) && args.batch.keeps_alignment();
+}
+
+template <class T, int Side, Access A>
 struct Tile {
   static constexpr int kPatch = Side / kPatches;
   using Values = Chunk<T, kPatch>;
+  using Bytes = Chunk<uint8_t, kPatch>;
 
   const Op::Args& args;
   const int down = threadIdx.x / kPatches, across = threadIdx.x % kPatches;  // This thread's patch.
@@ -48,8 +54,8 @@ struct Tile {
     const Matrix& in = args.in;
     const bool regular = live_cols % kPatch == 0 && in.row_stride * sizeof(T) % alignof(Values) == 0;
     live_rows = Values::within(in.rows - row());
-    Values::load(patch, element<T>(in, row(), col()), in.row_stride, in.col_stride, regular,
-                 [&](int i) { return i < live_rows ? live_cols : 0; });
+    Values::template load<A>(patch, in, element<T>(in, row(), col()), in.row_stride, regular,
+                             [&](int i) { return i < live_rows ? live_cols : 0; });
   }
 
   // scaling(i) gives the function that scales the tile's row i.
@@ -57,60 +63,95 @@ struct Tile {
   __device__ __forceinline__ void write(DType dtype, Scaling scaling) const {
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) {
-      if (i < live_rows) Floats(patch[i], scaling(down * kPatch + i)).to_fp8(dtype).store(args.out, row() + i, col());
+      if (i < live_rows)
+        Floats(patch[i], scaling(down * kPatch + i)).to_fp8(dtype).template store<A>(args.out, row() + i, col());
     }
   }
 
   // Likewise for column i. The exclusive or spreads a column of chunks over the banks. Two calls need a barrier
-  // between.
-  template <class Scaling>
+  // between. Int8 allows that type as well as FP8.
+  template <bool Int8 = false, class Scaling>
   __device__ __forceinline__ void write_transposed(Scaling scaling) const {
-    __shared__ Chunk<uint8_t, kPatch> staged[Side][kPatches];
+    __shared__ Bytes staged[Side][kPatches];
     const Matrix& out = args.out_transposed;
 #pragma unroll
     for (int j = 0; j < kPatch; ++j) {
       const auto scaled = scaling(across * kPatch + j);
       const Floats<kPatch> column([&](int i) { return scaled(patch[i].value(j)); });
-      staged[across * kPatch + j][down ^ across] = column.to_fp8(out.dtype);
+      staged[across * kPatch + j][down ^ across] = Int8 ? column.to_bytes(out.dtype) : column.to_fp8(out.dtype);
     }
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) {
       const int line = i * kPatches + down;
-      const auto bytes = staged[line][across ^ line / kPatch];
-      if (first_col + line < out.rows) bytes.store(out, first_col + line, first_row + across * kPatch);
+      const auto chunk = [&](int index) -> const Bytes& { return staged[line][index ^ line / kPatch]; };
+      if (first_col + line >= out.rows) break;
+      if constexpr (A == Access::Regular) {
+        chunk(across).template store<A>(out, first_col + line, first_row + across * kPatch);
+      } else {
+        write_line(element<uint8_t>(out, first_col + line, first_row), min(out.cols - first_row, int64_t{Side}), chunk);
+      }
+    }
+  }
+
+ private:
+  // The threads of a row of patches write `count` bytes that start anywhere: each an aligned chunk, and one of the
+  // bytes before or after those.
+  template <class Source>
+  __device__ __forceinline__ void write_line(uint8_t* target, int count, Source source) const {
+    constexpr int kWords = kPatch / 4;
+    const int head = -reinterpret_cast<uintptr_t>(target) % kPatch;
+    const Bytes own = source(across), next = source((across + 1) % kPatches);
+    uint32_t words[2 * kWords];
+#pragma unroll
+    for (int i = 0; i < 2 * kWords; ++i) words[i] = (i < kWords ? own : next).words[i % kWords];
+    drop_bytes<kPatch, 1>(words, head);
+    Bytes aligned;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) aligned.words[i] = words[i];
+    if (head + (across + 1) * kPatch <= count) reinterpret_cast<Bytes*>(target + head)[across] = aligned;
+    const unsigned edge = across < head ? across : across + (max(count - head, 0) & -kPatch);
+    if (edge < count) target[edge] = source(edge / kPatch)[edge % kPatch];
+  }
+};
+
+template <template <Family, DType, int, Access> class Template, Family F, Kind K, DType D, int Side, Access A>
+struct TileKernel : Kernel<F, K, D, K == Kind::Fp8Block2d ? 0 : Side> {
+  using ForAny = Template<F, D, Side, Access::Any>;
+  static constexpr int kMaxThreads = kTileThreads;
+  static constexpr int kMinBlocks = D == DType::F32 ? 2 : A == Access::Regular ? 4 : 3;
+
+  static cudaError_t launch(const Op::Args& args, const Queue& queue) {
+    const TileParams params{args, static_cast<uint32_t>(tiles_along(args.in.cols, Side))};
+    const int64_t tiles = tiles_along(args.in.rows, Side) * params.tiles_across;
+    return launch_for<Template<F, D, Side, A>>(has_regular_patches(args, Side),
+                                               {.blocks = tiles, .threads = kMaxThreads, .layers = args.batch.count},
+                                               params, queue);
+  }
+};
+
+// Writes `out`, or without one the transpose.
+template <Family F, DType D, int Side = traits_of(Format::Fp8Block2d).block_rows, Access A = Access::Regular>
+struct Fp8Block2d : TileKernel<Fp8Block2d, F, Kind::Fp8Block2d, D, Side, A> {
+  static __device__ __forceinline__ void run(TileParams params) {
+    params.skip(blockIdx.y);
+    const Tile<Float<D>, Side, A> tile(params, blockIdx.x);
+    const float scale = dynamic_scale(group_max(amax_of(tile.patch), kTileThreads), largest_of(DType::E4M3));
+    if (threadIdx.x == 0) *element<float>(params.scale, tile.first_row / Side, tile.first_col / Side) = scale;
+    const Divider divide(scale);
+    if (params.out.rows > 0) {
+      tile.write(DType::E4M3, [&](int) { return divide; });
+    } else {
+      tile.write_transposed([&](int) { return divide; });
     }
   }
 };
 
-// Base is the Kernel that names Self.
-template <class Self, class Base, int Side>
-struct TileKernel : Base {
-  static constexpr int kMaxThreads = kTileThreads;
-  static constexpr int kMinBlocks = Base::kTraits.dtype == DType::F32 ? 2 : 4;
-
-  static cudaError_t launch(const Op::Args& args, const Queue& queue) {
-    const TileParams params{args, static_cast<uint32_t>(tiles_along(args.in.cols, Side))};
-    return launch_kernel<Self>({tiles_along(args.in.rows, Side) * params.tiles_across, kMaxThreads}, params, queue);
-  }
-};
-
-template <Family F, DType D, int Side = traits_of(Format::Fp8Block2d).block_rows>
-struct Fp8Block2d : TileKernel<Fp8Block2d<F, D>, Kernel<F, Kind::Fp8Block2d, D>, Side> {
-  static __device__ __forceinline__ void run(const TileParams& params) {
-    const Tile<Float<D>, Side> tile(params, blockIdx.x);
-    const float scale = dynamic_scale(group_max(amax_of(tile.patch), kTileThreads), largest_of(DType::E4M3));
-    if (threadIdx.x == 0) *element<float>(params.scale, tile.first_row / Side, tile.first_col / Side) = scale;
-    const Divider divide(scale);
-    tile.write(DType::E4M3, [&](int) { return divide; });
-  }
-};
-
-template <Family F, DType D, int Side>
-struct SaturateTransposed
-    : TileKernel<SaturateTransposed<F, D, Side>, Kernel<F, Kind::SaturateTransposed, D, Side>, Side> {
-  static __device__ __forceinline__ void run(const TileParams& params) {
-    const Tile<Float<D>, Side> tile(params, blockIdx.x);
+template <Family F, DType D, int Side, Access A = Access::Regular>
+struct SaturateTransposed : TileKernel<SaturateTransposed, F, Kind::SaturateTransposed, D, Side, A> {
+  static __device__ __forceinline__ void run(TileParams params) {
+    params.skip(blockIdx.y);
+    const Tile<Float<D>, Side, A> tile(params, blockIdx.x);
     const Multiplier multiply{*params.static_scale};
     tile.write_transposed([&](int) { return multiply; });
   }

@@ -32,6 +32,13 @@ class Strips {
     per_row_ = std::max<int64_t>(ceil_div(cols, width() * chunk * depth), 1);
   }
 
+  // Neighbouring groups of threads take the same strip of neighbouring rows, which suits a column-major matrix.
+  Strips downwards() const {
+    Strips strips = *this;
+    strips.panel_log2_ = std::bit_width(static_cast<unsigned>(std::clamp<int64_t>(rows_, 1, 128) - 1));
+    return strips;
+  }
+
   // With little work the time is one thread's latency, so each takes a single chunk.
   static int depth_for(int64_t chunks, int max_depth, int multiprocessors) {
     return chunks <= 512 * multiprocessors ? 1 : max_depth;
@@ -41,14 +48,15 @@ class Strips {
   constexpr int depth() const { return depth_; }
   constexpr int64_t per_row() const { return per_row_; }
   constexpr int64_t blocks(int threads) const {
-    return std::max<int64_t>(ceil_div(rows_ * per_row_ * width(), threads), 1);
+    return std::max<int64_t>(ceil_div(round_up(rows_, 1 << panel_log2_) * per_row_ * width(), threads), 1);
   }
 
   // This thread's share, when threads take strips in order and its block stands for block `block`.
   __device__ __forceinline__ Share share(int64_t block) const {
-    const uint64_t strip = group(block);
-    const int64_t row = rows_ == 1 ? 0 : strip / per_row_;
-    return share(row, strip - row * per_row_);
+    const uint64_t index = group(block);
+    if (rows_ == 1) return share(0, index);
+    const uint64_t strip = index >> panel_log2_, panel = strip / per_row_;
+    return share(index + ((panel - strip) << panel_log2_), strip - panel * per_row_);
   }
 
   // Which group of `width` threads this one is in, counting from the first block.
@@ -66,6 +74,7 @@ class Strips {
  private:
   int64_t rows_, cols_, per_row_;
   int chunk_, depth_, width_log2_;
+  int panel_log2_ = 0;  // Of the rows that go through their strips together.
 };
 
 }  // namespace hilt

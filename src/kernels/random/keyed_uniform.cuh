@@ -45,7 +45,8 @@ struct KeyedUniform {
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.out.rows, args.out.cols);
-    const Strips strips(rows, cols, kChunk, Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors));
+    const int depth = Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors);
+    const Strips strips(rows, cols, kChunk, depth, std::min<int64_t>(ceil_div(cols, kChunk), 8));
     return launch_kernel<KeyedUniform>({strips.blocks(kMaxThreads), kMaxThreads}, Params{args, strips}, queue);
   }
 };

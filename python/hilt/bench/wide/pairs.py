@@ -26,8 +26,8 @@ from ...ops.training_casts import quantize_rows_and_columns, saturated_cast
 from ...ops.training_linear import training_linear
 from ...reference.products import swiglu
 from ..case import rows_agree
+from ..cast_peers import torch_amax, torch_quantize, torch_saturated_cast
 from ..gemm import BF16, torch_linear
-from ..quantize import torch_amax, torch_quantize, torch_saturated_cast
 
 Function = Callable[..., Any]
 EPS = 1e-5

@@ -33,6 +33,12 @@ def rotation(make: Callable[[], QuantizedTensor]) -> list[QuantizedTensor]:
     return [first, *(make() for _ in range(copies(first.data.nbytes) - 1))]
 
 
+def along_m(scale: Tensor) -> Tensor:
+    """Block scales in the layout that cuBLASLt and DeepGEMM need."""
+    rows, blocks = scale.shape
+    return scale.new_empty(blocks, -(-rows // 4) * 4)[:, :rows].t().copy_(scale)
+
+
 def band(m: int, edges: Sequence[int]) -> str:
     """The range of row counts that m is averaged with."""
     return next((f"M <= {edge}" for edge in edges if m <= edge), f"M > {edges[-1]}")
@@ -57,12 +63,12 @@ def product_case(
 def blockwise_case(m: int, weights: Sequence[QuantizedTensor]) -> Case:
     n, k = weights[0].shape
     q, out = quantize(randn(m, k), "fp8_block"), torch.empty(m, n, dtype=BF16, device="cuda")
-    along_m = q.scale.new_empty(q.scale.shape[1], -(-m // 4) * 4)[:, :m].t().copy_(q.scale)  # As both peers need them.
+    scale = along_m(q.scale)
     peers = {
-        "DeepGEMM": over(weights, lambda w: deep_gemm((q.data, along_m), (w.data, w.scale), out)),
-        "cuBLASLt": over(weights, lambda w: torch._scaled_mm(q.data, w.data.t(), along_m, w.scale.t(), out_dtype=BF16)),
+        "DeepGEMM": over(weights, lambda w: deep_gemm((q.data, scale), (w.data, w.scale), out)),
+        "cuBLASLt": over(weights, lambda w: torch._scaled_mm(q.data, w.data.t(), scale, w.scale.t(), out_dtype=BF16)),
     }
-    x = QuantizedTensor(q.data, along_m, "fp8_block")
+    x = QuantizedTensor(q.data, scale, "fp8_block")
     return product_case(f"blockwise FP8, {band(m, [64])}", x, weights, peers, fp8_rate=True)
 
 

@@ -50,11 +50,13 @@ hilt_add_library(hilt DESTINATION lib COMPONENT runtime EXPORTS ${PROJECT_BINARY
   src/runtime/exact_values.cpp
   src/runtime/gemm.cpp
   src/runtime/gemm_collective.cpp
+  src/runtime/gemm_decoding_model.cpp
   src/runtime/gemm_dense_model.cpp
   src/runtime/gemm_epilogue.cpp
   src/runtime/gemm_model.cpp
   src/runtime/gemm_operand.cpp
   src/runtime/gemm_proof.cpp
+  src/runtime/gemm_route.cpp
   src/runtime/gemm_select.cpp
   src/runtime/gemm_swizzled.cpp
   src/runtime/guard.cpp

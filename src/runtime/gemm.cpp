@@ -5,6 +5,7 @@
 #include "runtime/error.hpp"
 #include "runtime/gemm_collective.hpp"
 #include "runtime/gemm_epilogue.hpp"
+#include "runtime/gemm_route.hpp"
 #include "runtime/gemm_select.hpp"
 #include "runtime/gemm_swizzled.hpp"
 #include "runtime/tensor.hpp"
@@ -14,10 +15,10 @@ namespace {
 
 using gemm::Blocks;
 using gemm::kAlignment;
+using gemm::kScratchBytes;
 using gemm::Panels;
+using gemm::Route;
 using gemm::Scales;
-
-constexpr int64_t kScratchBytes = 28 << 20;
 
 void require_product(int64_t m, int64_t k, const QuantizedMatrix& b, const Finish& finish, const Matrix& out) {
   require_quantized(b, "b");
@@ -25,22 +26,16 @@ void require_product(int64_t m, int64_t k, const QuantizedMatrix& b, const Finis
   gemm::require_finish(m, b.values.rows, finish, out);
 }
 
-template <class Source>
-bool needs_scratch(const Source& source) {
-  if constexpr (std::is_same_v<Source, Matrix>) return !gemm::has_aligned_rows(source);
-  return true;
-}
-
-// `source` is a Matrix that the kernels take as it is, or a QuantizedMatrix that is decoded for them. With `decoded`,
-// so is the weight, to that dtype.
+// `source` is a Matrix that the kernels take as it is, or a QuantizedMatrix that is decoded for them.
 template <class Source>
 void multiply(const Context& context, const Source& source, Scales a, const QuantizedMatrix& weight,
-              const Finish& finish, const Matrix& out, bool fast_accum, std::optional<DType> decoded = {}) {
-  const bool gated = finish.activation == Activation::Swiglu;
-  const int64_t b_bytes = decoded && !needs_scratch(source) ? kScratchBytes : kScratchBytes / 2;
-  Panels b_panels =
-      decoded ? Panels(context, weight, b_bytes, gated, *decoded) : Panels(context, weight.values, b_bytes, gated);
-  Panels a_panels(context, source, b_panels.is_buffered() ? kScratchBytes / 2 : kScratchBytes);
+              const Finish& finish, const Matrix& out, bool fast_accum, const Route& route = {}) {
+  const bool gated = finish.activation == Activation::Swiglu, decoded = route.decodes_ahead;
+  DType wide = DType::BF16;
+  if constexpr (std::is_same_v<Source, Matrix>) wide = source.dtype;
+  Panels b_panels = decoded ? Panels(context, weight, route.b_bytes, gated, wide)
+                            : Panels(context, weight.values, route.b_bytes, gated);
+  Panels a_panels(context, source, std::min(route.a_bytes, kScratchBytes - b_panels.is_buffered() * route.b_bytes));
   Scales b = gemm::scales_of(decoded ? weight : gemm::with_dense_byte_scales(context, weight));
   if (decoded) b.blocks = Blocks::None;
   Blocks blocks = b.blocks;
@@ -67,22 +62,15 @@ void multiply(const Context& context, const Source& source, Scales a, const Quan
   }
 }
 
-// Decoding in registers is repeated for every tile of tokens. With many, it is faster to decode each panel of the
-// weight once, and give it to a dense kernel. The thresholds are from an H100.
-bool decodes_ahead(const Context& context, const QuantizedMatrix& weight, const Finish& finish, const Matrix& out,
-                   DType dtype, bool x_needs_scratch) {
+// For tokens that are, or become, `dtype`.
+Route route_for(const Context& context, DType dtype, bool in_scratch, const QuantizedMatrix& weight,
+                const Finish& finish, const Matrix& out) {
   const bool gated = finish.activation == Activation::Swiglu;
-  if (weight.cols == 0 || (gated && weight.format == Format::Fp8Block2d && out.cols % 128 != 0)) return false;
-  const Device& device = device_of(context);
-  if (const auto dense = gemm::is_forced_dense(device)) return *dense;
-  const int64_t panel = (x_needs_scratch ? kScratchBytes / 2 : kScratchBytes) / (2 * weight.cols);
-  const int64_t m = x_needs_scratch ? std::min(out.rows, panel) : out.rows;
-  if (m * std::min(weight.values.rows, panel) < device.multiprocessors * 96 * 128) return false;
-  const bool pays = device.kernels.rows.front()->family != Family::Sm90
-                        ? m >= 1024
-                        : m >= 6144 && !x_needs_scratch && gemm::scales_of(weight).blocks != Blocks::None;
-  // A filtered build may lack dense kernels.
-  return pays && std::ranges::any_of(kernels_of<gemm::Op>(device), [&](auto each) { return each.traits().b == dtype; });
+  const bool whole_blocks = !gated || weight.format != Format::Fp8Block2d || out.cols % 128 == 0;
+  const int m = std::min(out.rows, gemm::kMaxExtent), k = weight.cols;
+  return gemm::route_of({m, std::min(out.cols, gemm::kMaxExtent) << gated, k, dtype, weight.values.dtype,
+                         gemm::scales_of(weight).blocks, gated, false, gemm::is_tma_output(out)},
+                        in_scratch, whole_blocks, device_of(context));
 }
 
 // Family sm80 has no FP8 tensor cores. fp32 block scales would be rounded if they were applied while decoding.
@@ -149,11 +137,11 @@ void scaled_gemm(const Context& context, const QuantizedMatrix& a, const Quantiz
   if (out.empty()) return;
   const bool direct = multiplies_directly(a, b);
   if (!direct && try_block_scaled(context, a, b, finish, out)) return;
-  if ((!direct || widens_in_registers(context, a, b)) && decodes_ahead(context, b, finish, out, DType::BF16, true)) {
-    return multiply(context, a, gemm::scales_of(a), b, finish, out, false, DType::BF16);
-  }
-  if (direct) return multiply(context, a.values, gemm::scales_of(a), b, finish, out, fast_accum);
-  multiply(context, a, gemm::scales_of(a), b, finish, out, false);
+  const bool decodes = !direct || widens_in_registers(context, a, b);
+  const Route route = decodes ? route_for(context, DType::BF16, true, b, finish, out) : Route{};
+  if (direct && !route.decodes_ahead)
+    return multiply(context, a.values, gemm::scales_of(a), b, finish, out, fast_accum);
+  multiply(context, a, gemm::scales_of(a), b, finish, out, false, route);
 }
 
 void linear(const Context& context, const Matrix& x, std::optional<Format> input_format, const QuantizedMatrix& weight,
@@ -163,8 +151,8 @@ void linear(const Context& context, const Matrix& x, std::optional<Format> input
   require_product(x.rows, x.cols, weight, finish, out);
   if (out.empty()) return;
   if (!input_format) {
-    const bool ahead = decodes_ahead(context, weight, finish, out, x.dtype, needs_scratch(x));
-    return multiply(context, x, {}, weight, finish, out, false, ahead ? std::optional(x.dtype) : std::nullopt);
+    const Route route = route_for(context, x.dtype, !gemm::has_aligned_rows(x), weight, finish, out);
+    return multiply(context, x, {}, weight, finish, out, false, route);
   }
   const QuantizedMatrix quantized = take_quantized(context, x, *input_format);
   quantize(context, x, quantized);

@@ -5,17 +5,12 @@
 #include <cmath>
 
 #include "runtime/gemm_collective.hpp"
+#include "runtime/gemm_decoding_model.hpp"
 #include "runtime/gemm_dense_model.hpp"
 #include "runtime/gemm_tiling.hpp"
 
 namespace hilt::gemm {
 namespace {
-
-constexpr int kReservedBytes = 1024;  // What CUDA adds to each block's shared memory.
-
-double memory_time(const Problem& p) {
-  return p.batch * (1.0 * p.n * row_bytes(p.b, p.k) + 1.0 * p.m * row_bytes(p.a, p.k) + 2.0 * p.m * p.n) / 3.34e6;
-}
 
 Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = tiles_of(kernel, problem, kernel.tile_n);
@@ -55,59 +50,6 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int mu
     if (split > steps || tiles * split > (split == 2 ? multiprocessors : reachable)) break;
     const Estimate candidate = estimate_split(kernel, problem, split, multiprocessors);
     if (candidate.microseconds < best.microseconds) best = candidate;
-  }
-  return best;
-}
-
-// Blocks of a decoding kernel that one multiprocessor has registers for.
-int most_resident(const Op::Traits& kernel) {
-  const int threads = 2 * kernel.tile_n + (kernel.blocks == Blocks::None ? 64 : 128);
-  return kernel.loops() ? 1 : 65536 / threads / (kernel.tile_m <= 16 ? 80 : kernel.tile_m <= 32 ? 96 : 120);
-}
-
-// Decoding mostly bounds these kernels, so their time follows the busiest multiprocessor.
-double decoding_time(const Op::Traits& kernel, const Problem& problem, const Options& options, int multiprocessors) {
-  const int split = options.split, tile_m = kernel.tile_m, steps = ceil_div(ceil_div(problem.k, kernel.depth), split);
-  const int bytes = SplitMemory(kernel, options).bytes + kReservedBytes;
-  const int resident = std::clamp((kSharedBytes + kReservedBytes) / bytes, 1, most_resident(kernel));
-  // Clusters of more than two blocks cannot reach every multiprocessor.
-  const double reach = multiprocessors * (split > 4 ? 0.8 : split > 2 ? 0.89 : 1);
-  const double share = tiles_of(kernel, problem, options.width) * split / reach;
-  const double load = std::ceil(share), rounds = std::ceil(load / resident);
-  if (split > 1 && rounds > 1) return INFINITY;  // How such clusters pack is too hard to foresee.
-  const double uneven = kernel.loops() || load == 1 ? 0 : 0.17 * (load - share);
-  const double blocks = load - uneven + (split > 2 ? 0.24 * std::pow(share / load, 4) : 0);
-  const double warpgroups = std::min<double>(load, resident) * kernel.tile_n / 64;  // They hide each other's waits.
-  const double per_weight =
-      ((kernel.b == DType::E2M1 ? 2.74e-5 : 1.93e-5) + 1.84e-7 * tile_m) * (1 + 0.29 / warpgroups / warpgroups);
-  const double stage =
-      options.width * row_bytes(kernel.b, kernel.depth) + 2.0 * std::min(tile_m, problem.m) * kernel.depth;
-  const double work = blocks * steps * slower(kernel.depth * kernel.tile_n * per_weight, 3.1e-6 * stage);
-  const double waits = slower(1.085 * memory_time(problem), 0.88 * rounds * steps / options.stages);
-  const double ending = kernel.loops() ? 0.0164 * tile_m : 2.19 + 0.0136 * tile_m;
-  const double late_start = !kernel.loops() && load >= resident ? 0.26 : 0;  // The next kernel finds no room.
-  return (split > 1 ? 3.7e-5 * tile_m * tile_m + 0.011 * split : 0) + rounds * ending + late_start +
-         slower(work, waits);
-}
-
-Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
-  const int full = kernel.tile_n, splits = kernel.loops() ? 1 : std::min(8, ceil_div(problem.k, kernel.depth));
-  Estimate best{{}, INFINITY};
-  for (int split = 1; split <= splits; ++split) {
-    Problem parts = problem;
-    parts.batch *= split;
-    if (split > 1 && tiles_of(kernel, parts, full) > multiprocessors * most_resident(kernel)) break;
-    // Large clusters pack unevenly once most multiprocessors have a second block.
-    if (split > 4 && tiles_of(kernel, parts, full) > multiprocessors * (kernel.b == DType::E2M1 ? 1.5 : 1.37)) break;
-    for (int width : {full, std::max(even_width(kernel, parts, multiprocessors), 5 * full / 8)}) {
-      Options options{.split = split, .width = width, .stages = 12, .prefetch = 8, .lead = 512 / kernel.depth};
-      for (int resident = std::min(2, most_resident(kernel)); resident <= most_resident(kernel); ++resident) {
-        options = shrink_to((kSharedBytes + kReservedBytes) / resident - kReservedBytes, kernel, options);
-        if (options.stages < 3 && resident > 2) break;
-        const double time = decoding_time(kernel, problem, options, multiprocessors);
-        if (time < best.microseconds) best = {options, time};
-      }
-    }
   }
   return best;
 }

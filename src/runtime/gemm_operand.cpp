@@ -54,6 +54,12 @@ bool has_aligned_rows(const Matrix& matrix) {
          rows_aligned(matrix.data, matrix.rows == 1 ? 0 : matrix.row_stride * size_of(matrix.dtype), kAlignment);
 }
 
+int64_t rows_in_panel(int64_t rows, int64_t stride, int64_t most_bytes) {
+  // Whole tiles, and whole blocks of rows that share a scale.
+  const int64_t most = std::max<int64_t>(most_bytes / stride / 256 * 256, 128);
+  return std::min(most, round_up(ceil_div(rows, ceil_div(rows, most)), 256));
+}
+
 Panels::Panels(const Context& context, const Matrix& matrix, int64_t most_bytes, bool gated)
     : context_(context),
       matrix_(matrix),
@@ -76,10 +82,7 @@ Panels::Panels(const Context& context, const QuantizedMatrix& matrix, int64_t mo
 
 void Panels::allocate(int64_t most_bytes) {
   if (matrix_.empty()) return;
-  // Whole tiles, and whole blocks of rows that share a scale.
-  rows_ = std::max<int64_t>(most_bytes / halves_ / stride_ / 256 * 256, 128);
-  const int64_t all = matrix_.rows / halves_, even = ceil_div(all, ceil_div(all, rows_));
-  rows_ = std::min(rows_, round_up(even, 256));
+  rows_ = rows_in_panel(matrix_.rows / halves_, halves_ * stride_, most_bytes);
   buffer_ = static_cast<uint8_t*>(context_.workspace.take(std::min(halves_ * rows_, matrix_.rows) * stride_));
 }
 

@@ -43,6 +43,9 @@ bool has_aligned_rows(const Matrix& matrix);
 // The output's rows are padded to multiples of kAlignment bytes.
 void copy_to_aligned_rows(const Context& context, const cast::RepackOp::Args& args);
 
+// Cuts rows that take `stride` bytes each into panels of about equal size.
+int64_t rows_in_panel(int64_t rows, int64_t stride, int64_t most_bytes);
+
 // An operand as runs of rows. One that a kernel cannot read is copied or decoded, a run at a time, into one buffer.
 class Panels {
  public:

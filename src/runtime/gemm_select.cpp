@@ -7,6 +7,7 @@
 #include "runtime/error.hpp"
 #include "runtime/gemm_collective.hpp"
 #include "runtime/guard.hpp"
+#include "runtime/memo.hpp"
 #include "runtime/targets.hpp"
 #include "runtime/tuning.hpp"
 #include "runtime/tuning_keys.hpp"
@@ -101,13 +102,10 @@ Plan trusted_plan(const Problem& problem, const Device& device) {
 }
 
 Plan remembered_plan(const Problem& problem, const Device& device) {
-  constexpr size_t kMostRemembered = 4096;
-  thread_local std::map<std::tuple<uint32_t, int, Problem>, Plan> plans;
-  const std::tuple key{tuning::generation(), device.index, problem};
-  if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  const Plan tuned = tuned_plan(problem, device), plan = tuned.kernel.row ? tuned : trusted_plan(problem, device);
-  if (plans.size() == kMostRemembered) plans.clear();
-  return plans.emplace(key, plan).first->second;
+  return remembered(std::tuple(tuning::generation(), device.index, problem), [&] {
+    const Plan tuned = tuned_plan(problem, device);
+    return tuned.kernel.row ? tuned : trusted_plan(problem, device);
+  });
 }
 
 Plan find_plan(const Problem& problem, const Device& device, bool block_scaled) {
@@ -172,6 +170,11 @@ Plan select_plan(const Problem& problem, const Device& device) {
 }
 
 Plan select_block_scaled_plan(const Problem& problem, const Device& device) { return find_plan(problem, device, true); }
+
+double expected_time(const Problem& problem, const Device& device) {
+  const Kernel<Op> kernel = trusted_plan(problem, device).kernel;
+  return kernel.row ? estimate(kernel.traits(), problem, device.multiprocessors).microseconds : INFINITY;
+}
 
 std::optional<bool> is_forced_dense(const Device& device) {
   if (!shortlist.empty()) return false;

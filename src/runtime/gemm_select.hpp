@@ -31,6 +31,9 @@ Plan select_plan(const Problem& problem, const Device& device);
 // The same for operands that both keep their byte scales. The row is null if a should be decoded instead.
 Plan select_block_scaled_plan(const Problem& problem, const Device& device);
 
+// The model's microseconds for its own choice, whatever is forced or tuned. Infinite if no kernel can run the problem.
+double expected_time(const Problem& problem, const Device& device);
+
 // Empty unless a GEMM kernel is forced or shortlisted.
 std::optional<bool> is_forced_dense(const Device& device);
 

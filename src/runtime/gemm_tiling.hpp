@@ -14,6 +14,10 @@ constexpr int kHalfSharedBytes = 113 * 1024;  // Leaves room for the next kernel
 // Two limits that hide each other only in part.
 inline double slower(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
+inline double memory_time(const Problem& p) {
+  return p.batch * (1.0 * p.n * row_bytes(p.b, p.k) + 1.0 * p.m * row_bytes(p.a, p.k) + 2.0 * p.m * p.n) / 3.34e6;
+}
+
 inline bool reads_panels(const Op::Traits& kernel, const Problem& problem) {
   return problem.b_transposed && kernel.reads_transposed_b();
 }

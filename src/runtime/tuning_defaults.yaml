@@ -6,10 +6,6 @@
 - A: [e4m3, bf16, fp8_block]
   m: [16, 32, 64, 128, 256]
   weights: [llama3-8b, qwen3-8b, 2112x7168]
-- A: bf16
-  B: [e4m3, mxfp4, nvfp4]
-  m: [16, 32]
-  weights: llama3-8b
 - A: e4m3
   swiglu: true
   m: [16, 32, 64, 128, 256]

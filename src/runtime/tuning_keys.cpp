@@ -60,7 +60,10 @@ class Fields {
   std::map<std::string, std::string> values_;
 };
 
-int round_tokens(int m) { return round_up(m, m <= 256 ? 16 : 64); }
+// Only FP4 weights have tiles of 8 tokens.
+int round_tokens(const gemm::Problem& p) {
+  return round_up(p.m, p.m <= 8 && p.b == DType::E2M1 ? 8 : p.m <= 256 ? 16 : 64);
+}
 
 const char* accumulation_of(const gemm::Problem& p) {
   return p.fast_accum && is_fp8(p.a) ? "fast" : p.tf32 && p.a == DType::F32 ? "tf32" : "accurate";
@@ -109,7 +112,7 @@ const char* name_of(Blocks blocks) {
 int64_t round_voxels(int64_t rows) { return round_up(rows, std::max<int64_t>(std::bit_floor<uint64_t>(rows) / 2, 64)); }
 
 std::string key_of(const gemm::Problem& p) {
-  return concat(gemm::Op::kName, " m=", round_tokens(p.m), " n=", p.n, " k=", p.k,
+  return concat(gemm::Op::kName, " m=", round_tokens(p), " n=", p.n, " k=", p.k,
                 p.batch == 1 ? "" : concat(" batch=", p.batch), " a=", p.a, " b=", p.b,
                 p.blocks == Blocks::None ? "" : concat(" scales=", name_of(p.blocks)),
                 p.a_transposed ? " a_transposed=1" : "", p.b_transposed ? " b_transposed=1" : "",

@@ -25,7 +25,14 @@ import torch
 
 SIZES = (131, 136, 1696)
 GRID = (7, 8, 9)
-PREFETCHING = "sm90_gemm_i8_i8_split_16x64"
+# Named as hilt's kernels are, which the tool is limited to.
+RACING = """
+extern "C" __global__ void kernel_entry(int* out) {
+  volatile __shared__ int cells[64];
+  cells[threadIdx.x] = threadIdx.x;
+  out[threadIdx.x] = cells[63 - threadIdx.x];
+}
+"""
 REPACKED = {"repack": torch.int8, "repack_16bit": torch.float16, "repack_32bit": torch.float32}
 
 
@@ -90,8 +97,6 @@ def run_product(kernel, lean):
     if schedule == "collective":  # It writes no fp32.
         problems = problems[:1]
     for problem, options in zip(problems, OPTIONS.get(schedule, [{}]) * 2, strict=False):
-        if lean and schedule == "split":  # Prefetching polls a volatile flag, which is a race by design.
-            options = {**options, "prefetch": 0}
         with hilt.kernels.force(name, **options), tf32_allowed(a == "tf32"):
             problem.check()
 
@@ -202,8 +207,9 @@ def run(kernel, lean):
 def provoke(tool):
     """A fault that the tool must report, or its silence about the other kernels would prove nothing."""
     if tool == "racecheck":
-        with hilt.kernels.force(PREFETCHING, prefetch=4):
-            return plain_products(torch.int8, 16, 64, 512)[0].check()
+        out = torch.empty(64, dtype=torch.int32, device="cuda")
+        torch.cuda._compile_kernel(RACING, "kernel_entry")(block=(64, 1, 1), args=[out])
+        return torch.cuda.synchronize()
     x = torch.empty(1024, device="cuda")
     if tool == "memcheck":
         x.untyped_storage().resize_(x.nbytes - 64)
@@ -227,9 +233,8 @@ def main(tool, *patterns):
             say(f"right: {name}")
         except (AssertionError, ValueError) as error:
             say(f"wrong: {name} {error}")
-    if tool != "racecheck" or PREFETCHING in usable:
-        say("running: control")
-        provoke(tool)
+    say("running: control")
+    provoke(tool)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,14 @@ import sys
 from collections import defaultdict
 
 UNWRITTEN = r"Uninitialized __global__ memory read of size {} bytes.*kernel_entry<hilt::{}<"
-RACE = r"Race reported .*kernel_entry<hilt::{}<"
 # The kernel that was asked for, the finding, and why it is harmless.
 EXPLAINED = [
-    (r"_gemm_.*_(persistent|collective)_", r"Uninitialized .* by cudaMemcpy source", "initcheck misses TMA's stores"),
+    (
+        r"_gemm_.*_(persistent_|collective_|split_\d{3}x)",
+        r"Uninitialized .* by cudaMemcpy source",
+        "initcheck misses TMA's stores",
+    ),
     (r"_repack", UNWRITTEN.format(16, "gemm::MmaGemm"), "initcheck counts the bytes that cp.async fills with zeros"),
-    (r"_gate_|_repack", RACE.format("gemm::SplitGemm"), "a volatile flag ends the product's prefetching"),
-    (r"sm90_gemm_.*(block|block2d|mx|nv)_", RACE.format(r"gemm::\w+"), "one lane frees scales for a converged warp"),
 ]
 NOT_A_FINDING = r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY|Target application|Error: process|Warning: Error buffer overflow)"
 

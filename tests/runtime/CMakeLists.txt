@@ -9,6 +9,7 @@ add_executable(hilt_runtime_tests
   test_targets.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/exact_values.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/gemm_collective.cpp
+  ${PROJECT_SOURCE_DIR}/src/runtime/gemm_decoding_model.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/gemm_dense_model.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/gemm_model.cpp
   ${PROJECT_SOURCE_DIR}/src/runtime/targets.cpp
@@ -19,8 +20,8 @@ target_link_libraries(hilt_runtime_tests PRIVATE GTest::gtest_main CUDA::toolkit
 gtest_discover_tests(hilt_runtime_tests)
 
 # Products from the public API down to their launches, on a GPU that the host simulates in place of the CUDA runtime.
-set(product_sources dense_gemm exact_values gemm gemm_collective gemm_dense_model gemm_epilogue gemm_model
-  gemm_operand gemm_proof gemm_select gemm_swizzled guard private_stream registry targets tensor
+set(product_sources dense_gemm exact_values gemm gemm_collective gemm_decoding_model gemm_dense_model gemm_epilogue
+  gemm_model gemm_operand gemm_proof gemm_route gemm_select gemm_swizzled guard private_stream registry targets tensor
   tuning tuning_file tuning_keys tuning_record workspace)
 list(TRANSFORM product_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/runtime/\\0.cpp")
 add_executable(hilt_guard_tests simulated_gpu.cpp test_guard.cpp test_missing_kernel.cpp test_tuning.cpp

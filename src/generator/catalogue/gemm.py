@@ -45,18 +45,19 @@ MMA_TILES = (
     Tile(128, 128, (2, 4, 1), kernel_set="small"),
 )
 DECODING_MMA_TILES = (
-    *SKINNY_MMA_TILES,
-    Tile(64, 32, (1, 4, 2), 256),
+    *(replace(tile, layout=(1, 1, 8)) for tile in SKINNY_MMA_TILES),
+    Tile(64, 32, (1, 2, 4), 256),
     Tile(128, 128, (2, 4, 1), 64, kernel_set="small"),
 )
 
 SPLIT_TILES = tuple(Tile(m, 64, kernel_set="small" if m in (16, 64) else "default") for m in (16, 32, 48, 64, 96, 128))
-SKINNY_TILES = (Tile(16, 64, kernel_set="small"), Tile(16, 128))
+SKINNY_TILES = (Tile(16, 64, kernel_set="small"), Tile(16, 128), Tile(32, 64))
+SKINNY_FP4_TILES = tuple(replace(tile, depth=256) for tile in (Tile(8, 64), Tile(8, 128), *SKINNY_TILES))
 DECODING_TILES = (
-    Tile(32, 64),
     Tile(64, 64),
     Tile(128, 64),
     Tile(128, 128),
+    Tile(192, 128, depth=64),
     Tile(256, 64, depth=64),
     Tile(256, 128, depth=64, kernel_set="small"),
 )
@@ -74,7 +75,15 @@ FP8_TILES = (
     Tile(128, 256, (2, 4), fast_accum=True),
 )
 INT8_TILES = (*NARROW_TILES, Tile(128, 192, (2, 4)), Tile(128, 256, (2, 4)))
-BLOCK2D_TILES = (*NARROW_TILES, Tile(192, 128, (3, 4)), Tile(256, 128, (2, 4)))
+BLOCK2D_TILES = (
+    *NARROW_TILES,
+    Tile(64, 128, (1, 8)),
+    Tile(128, 144, (2, 5)),
+    Tile(128, 192, (2, 4)),
+    Tile(192, 128, (3, 4)),
+    Tile(256, 112, (2, 4)),
+    Tile(256, 128, (2, 4)),
+)
 
 # Dense depths are for 16 bits, and are halved for 32.
 DENSE = [Operands("bf16", "bf16"), Operands("f16", "f16")]
@@ -145,12 +154,13 @@ def rows() -> Iterator[Row]:
     yield from helpers("sm80")
     yield from helpers("sm90")
     yield from group("sm80", "mma", "direct", FP8 + INT8 + BLOCK, MMA_TILES)
+    yield from group("sm80", "mma", "direct", FP8, [Tile(128, 256, (2, 4, 1))])
     yield from group("sm80", "mma", "decoding", DECODED, DECODING_MMA_TILES)
     yield from group("sm89", "mma", "direct", FP8 + BLOCK, MMA_TILES)
     yield from group("sm90", "split", "split", FP8 + INT8, SPLIT_TILES)
     yield from group("sm90", "split", "split", BLOCK, [tile for tile in SPLIT_TILES if tile.m <= 64])
     yield from group("sm90", "split", "skinny", DECODED_BYTES, SKINNY_TILES)
-    yield from group("sm90", "split", "skinny", DECODED_FP4, [replace(tile, depth=256) for tile in SKINNY_TILES])
+    yield from group("sm90", "split", "skinny", DECODED_FP4, SKINNY_FP4_TILES)
     yield from group("sm90", "split", "decoding", DECODED, DECODING_TILES)
     yield from group("sm90", "persistent", "persistent", FP8, FP8_TILES)
     yield from group("sm90", "persistent", "scaled", INT8, INT8_TILES)

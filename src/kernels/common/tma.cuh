@@ -11,7 +11,7 @@ namespace hilt {
 
 struct TmaMatrix {
   const void* data;
-  int element_bytes;  // 1, 2, or 4 for fp32 that is rounded to TF32 as it is loaded.
+  int element_bytes;  // 1, 2 or 8, or 4 for fp32 that is rounded to TF32 as it is loaded.
   int64_t rows, cols, row_bytes;
   int64_t twin_offset = 0;  // If not zero, a second matrix lies this many bytes on, and a box alternates their rows.
   int64_t layers = 0,
@@ -32,6 +32,7 @@ cudaError_t encode_tensor_map(CUtensorMap& map, const void* data, int element_by
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
   const auto type = element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                     : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                    : element_bytes == 8 ? CU_TENSOR_MAP_DATA_TYPE_UINT64
                                          : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   const int line = box[0] * element_bytes;
   const auto swizzle = line == 128  ? CU_TENSOR_MAP_SWIZZLE_128B

@@ -40,8 +40,35 @@ class ScaleCopier {
     for (int i = 0; i < kTurns; ++i) lines_[i] = line(min(item(i) / kWords, Rows - 1));
   }
 
-  __device__ __forceinline__ void copy(uint32_t* to, int step) const {
-    const int first = step * Depth / block_length(Scales);
+  __device__ __forceinline__ void copy(uint32_t* to, int step) const { copy_from(to, step * Depth); }
+
+  __device__ __forceinline__ void copy_from(uint32_t* to, int k) const {
+    const int first = k / block_length(Scales);
+    if (has_byte_scales(Scales) && first + 4 * kWords <= blocks_) {
+#pragma unroll
+      for (int i = 0; i < kTurns && item(i) < Rows * kWords; ++i) {
+        const uintptr_t inside = reinterpret_cast<uintptr_t>(lines_[i]) + first + item(i) % kWords * 4;
+        copy_async<4>(to + item(i), reinterpret_cast<const void*>(inside / 4 * 4), 4);
+      }
+    } else {
+      copy_within_row(to, first);
+    }
+  }
+
+  __device__ __forceinline__ void prefetch(int k) const {
+#pragma unroll
+    for (const uint8_t* line : lines_) {
+      prefetch_to_l2(line + k / block_length(Scales) * block_stride_);
+    }
+  }
+
+ private:
+  static constexpr int kTurns = ceil_div(Rows * kWords, Threads);
+
+  static __device__ __forceinline__ int misalignment(const uint8_t* at) { return reinterpret_cast<uintptr_t>(at) % 4; }
+  __device__ __forceinline__ int item(int turn) const { return turn * Threads + thread_; }
+
+  __device__ __forceinline__ void copy_within_row(uint32_t* to, int first) const {
 #pragma unroll
     for (int i = 0; i < kTurns; ++i) {
       if (item(i) >= Rows * kWords) break;
@@ -56,23 +83,26 @@ class ScaleCopier {
     }
   }
 
-  __device__ __forceinline__ void prefetch(int step) const {
-#pragma unroll
-    for (const uint8_t* line : lines_) {
-      prefetch_to_l2(line + step * Depth / block_length(Scales) * block_stride_);
-    }
-  }
-
-  static __device__ __forceinline__ int misalignment(const uint8_t* at) { return reinterpret_cast<uintptr_t>(at) % 4; }
-
- private:
-  static constexpr int kTurns = ceil_div(Rows * kWords, Threads);
-
-  __device__ __forceinline__ int item(int turn) const { return turn * Threads + thread_; }
-
   const uint8_t* lines_[kTurns];
   int64_t block_stride_;
   int blocks_, thread_;
+};
+
+// A step's place in a Split kernel's ring of scales. There are as many buffers as stages, and each serves kSteps steps
+// of one tile, so a buffer is free by the time that the stage of its first step is.
+template <class Config>
+struct ScaleRing {
+  static constexpr int kDepth = Config::traits(Schedule::Split).scale_depth(), kSteps = kDepth / Config::kDepth;
+  static constexpr int kWords = scale_words(Config::kBlocks, kDepth), kStepBytes = 16 / kSteps;
+
+  int buffer = 0, step = 0;
+
+  __device__ __forceinline__ void advance(int stages, bool ends_tile) {
+    if (kSteps == 1 || ++step == kSteps || ends_tile) {
+      step = 0;
+      if (++buffer == stages) buffer = 0;
+    }
+  }
 };
 
 }  // namespace hilt::gemm

@@ -1,7 +1,6 @@
 // Turns quantized weights in shared memory into the bf16 or fp16 fragments that mma.sync and wgmma take.
 //
-// Of each 16 elements of a row, lane t of four holds the pairs at 2t and 2t + 8. It reads just those bytes, so
-// weights need no repacking. A result is the weight times its block's scale, rounded once if at all.
+// Weights need no repacking. A result is the weight times its block's scale, rounded once if at all.
 #pragma once
 
 #include <algorithm>
@@ -51,13 +50,50 @@ struct Halves {
     const uint32_t codes = byte * 0x1001 & 0x000f000f;
     // One multiplication makes both shifted copies, unless they overlap, as they do in fp16.
     const uint32_t copies = kBf16 ? codes * (1 << 12 | 1 << 6) : codes << 12 | codes << 9;
-    return copies & (kSigns | (7 << (kMantissaBits - 1)) * kBoth);
+    return copies & kFp4Bits;
   }
 
-  // Two int8 values: their low seven bits above a power of two, less that power and their sign bits.
-  static __device__ __forceinline__ uint32_t from_int8(uint32_t bytes) {
-    const uint32_t spread = __byte_perm(bytes, power_of_two(kMantissaBits), 0x5150);
+  // Likewise for eight codes, of which pair i holds those at i and i + 4. Two pairs share each merge of signs and
+  // magnitudes, since theirs do not overlap.
+  static __device__ __forceinline__ void place_fp4(uint32_t word, uint32_t* pairs) {
+    constexpr int kDrop = 13 - kMantissaBits, kNear = kBf16 ? 1 : 2, kFar = 3 - kNear;
+    const uint32_t merged[] = {select_bits(kSigns | kSigns >> 4 * kNear, word, word >> kDrop),
+                               select_bits(kSigns | kSigns >> 4 * kNear, word << 4 * kFar, word << (4 * kFar - kDrop))};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      pairs[3 - i * kFar] = merged[i] & kFp4Bits;
+      pairs[3 - i * kFar - kNear] = merged[i] << 4 * kNear & kFp4Bits;
+    }
+  }
+
+  // The int8 values in one half of a word: their low seven bits above a power of two, less that power and their signs.
+  static __device__ __forceinline__ uint32_t from_int8(uint32_t word, bool high = false) {
+    const uint32_t spread = __byte_perm(word, power_of_two(kMantissaBits), high ? 0x5352 : 0x5150);
     return minus(spread & 0xff7fff7f, spread & 0xff80ff80);
+  }
+
+  // The E4M3 values in one half of a word, as bf16, without a conversion instruction.
+  static __device__ __forceinline__ uint32_t from_e4m3(uint32_t word, bool high) {
+    const uint32_t carries = (word & 0x7f7f7f7f) + 0x01010101;  // Only NaN carries into a byte's top bit.
+    const uint32_t placed = permute_signed(word, high ? 0xb3a2 : 0x9180) << 4 & 0x87f087f0;
+    return times(placed | permute_signed(carries, high ? 0xbbaa : 0x9988), power_of_two(kBias - 7));
+  }
+
+ private:
+  static constexpr uint32_t kFp4Bits = kSigns | (7 << (kMantissaBits - 1)) * kBoth;
+
+  // In PTX, because the compiler would otherwise fold later masks into it, which takes more instructions.
+  static __device__ __forceinline__ uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(result) : "r"(ones), "r"(zeros), "r"(mask));
+    return result;
+  }
+
+  // Unlike __byte_perm, this takes selectors of 8 and more, which fill a byte with the sign of another.
+  static __device__ __forceinline__ uint32_t permute_signed(uint32_t word, uint32_t selectors) {
+    uint32_t result;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(result) : "r"(word), "r"(selectors));
+    return result;
   }
 };
 
@@ -81,139 +117,97 @@ struct Fp8Pairs {
   }
 };
 
-// One lane's view of one row of weights, for `Depth` elements at a time.
-template <class Config, int Depth>
-class RowDecoder {
+// Decodes pairs of weights under one block's scale. A `code` is that scale's byte, or the bits of an fp32 one.
+template <class Config>
+struct Decoding {
   static constexpr DType kA = Config::kA, kB = Config::kB;
   static constexpr Blocks kBlocks = Config::kBlocks;
   static constexpr bool kFp4 = kB == DType::E2M1;
-  static constexpr int kWords = scale_words(kBlocks, Depth) - has_byte_scales(kBlocks);
-  // Keeps an E4M3 scale times 2^kFp4Shift finite. Widening without an instruction for it divides by just as much.
-  static constexpr int kNvShift = 8;
   using H = Halves<kA>;
   using Fp8Type = Fp8Pairs<is_fp8(kB) ? kB : DType::E4M3>;
+  static constexpr bool kSkipsFp16 = kB == DType::E4M3 && H::kBf16 && !Fp8Type::kConverts && kBlocks != Blocks::Fp32;
+  // Keeps an E4M3 scale times 2^kFp4Shift finite. Widening without an instruction for it divides by just as much.
+  static constexpr int kNvShift = 8;
 
- public:
+  // An MXFP4 scale outside these codes is rare, and cannot share one multiplication with 2^kFp4Shift.
+  static constexpr bool kHasRareScales = kFp4 && kBlocks == Blocks::Mx;
+  static constexpr uint32_t kLeastCode = std::max(0, 128 - H::kBias - H::kFp4Shift), kMostCode = 128;
+
   // What the sums must be multiplied by.
   static __device__ constexpr float factor() {
     if (kBlocks == Blocks::Nv) return 1 << kNvShift;
-    return is_fp8(kB) && kBlocks == Blocks::None ? Fp8Type::kFactor : 1;
+    return is_fp8(kB) && kBlocks == Blocks::None && !kSkipsFp16 ? Fp8Type::kFactor : 1;
   }
 
-  // The offset in its tile at which this lane's view starts.
-  static __device__ __forceinline__ int start(int row, int first_k) {
-    return swizzled<Config::kRowBytesB>(row, row_bytes(kB, first_k + threadIdx.x % 4 * 2));
-  }
-
-  // `words` is the row's part of what ScaleCopier wrote, and `source` the address that its first scale came from.
-  __device__ __forceinline__ void read_scales(const uint32_t* words, uint32_t source) {
-    if constexpr (kBlocks != Blocks::None) {
-#pragma unroll
-      for (int i = 0; i < kWords; ++i) {
-        scales_[i] = has_byte_scales(kBlocks) ? __funnelshift_r(words[i], words[i + 1], 8 * source) : words[i];
-      }
-    }
-  }
-
-  // Whether an MXFP4 scale is too large or too small to share one multiplication with 2^kFp4Shift.
-  static constexpr bool kHasRareScales = kFp4 && kBlocks == Blocks::Mx;
-  __device__ __forceinline__ bool has_rare_scale() const {
-    constexpr uint32_t kEach = 0x01010101, kLeast = std::max(0, 128 - H::kBias - H::kFp4Shift);
-    constexpr uint32_t kUsed = Depth >= 128 ? 0x80808080 : 0x8080;
-    uint32_t rare = 0;
-#pragma unroll
-    for (uint32_t word : scales_) {
-      const uint32_t low = word & 0x7f * kEach;
-      rare |= word & (low + 0x7f * kEach);  // Above 128.
-      if constexpr (kLeast > 0) rare |= ~(word | (low + (128 - kLeast) * kEach));
-    }
-    return rare & kUsed;
-  }
-
-  // Reads the two pairs among elements [k, k + 16) of the view that starts at `at` in `tile`.
-  // Here and in decode, k is a constant once loops are unrolled.
-  static __device__ __forceinline__ void read(uint32_t (&pairs)[2], const uint8_t* tile, int at, int k) {
-    using Bits = std::conditional_t<kFp4, uint8_t, uint16_t>;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int byte = row_bytes(kB, k + 8 * i);
-      pairs[i] = *reinterpret_cast<const Bits*>(tile + (at ^ (byte & -16)) + byte % 16);
-    }
-  }
-
-  template <bool RareScales>
-  __device__ __forceinline__ void decode(uint32_t (&pairs)[2], int k) const {
-    if constexpr (is_fp8(kB)) Fp8Type::widen(pairs);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      uint32_t& pair = pairs[i];
-      if constexpr (kB == DType::I8) {
-        pair = H::from_int8(pair);
-      } else if constexpr (kFp4 && !RareScales) {
-        pair = H::times(H::place_fp4(pair), fp4_multiplier(k));
-      } else if constexpr (kFp4) {
-        pair = scaled(Halves<DType::F16>::place_fp4(pair), 1 << Halves<DType::F16>::kFp4Shift, float_scale(k));
-      } else if constexpr (kBlocks == Blocks::Mx && H::kBf16 && Fp8Type::kFactor == 1) {
-        pair =
-            H::times(scaled(pair, 1, 1), H::repeat(__float_as_uint(float_scale(k)), true));  // Both are exact in bf16.
-      } else if constexpr (kBlocks != Blocks::None) {
-        pair = scaled(pair, Fp8Type::kFactor, float_scale(k));
-      } else if constexpr (H::kBf16) {
-        pair = scaled(pair, 1, 1);
-      }
-    }
-  }
-
- private:
-  // The scale of element k, in the low byte of each half.
-  __device__ __forceinline__ uint32_t scale_bytes(int k) const {
-    const int block = k / block_length(kBlocks);
-    return __byte_perm(scales_[block / 4], 0, 0x4040 + block % 4 * 0x0101);
-  }
-
-  __device__ __forceinline__ float float_scale(int k) const {
+  // What placed FP4 codes are multiplied by, for the scale in the given byte of a word.
+  static __device__ __forceinline__ uint32_t fp4_multiplier(uint32_t codes, int byte) {
     if constexpr (kBlocks == Blocks::Mx) {
-      const float scale = __uint_as_float(max(scale_bytes(k) << 23, 1u << 22));
-      return fmaf(scale, 0, scale);  // Code 255 reads as infinity, and means NaN.
-    } else {
-      return __uint_as_float(scales_[k / block_length(kBlocks)]);
-    }
-  }
-
-  __device__ __forceinline__ uint32_t fp4_multiplier(int k) const {
-    if constexpr (kBlocks == Blocks::Mx) {
-      return (scale_bytes(k) << H::kMantissaBits) +
+      return code_at(codes, byte) * (H::kBoth << H::kMantissaBits) +
              (H::power_of_two(H::kFp4Shift) - (127 * H::kBoth << H::kMantissaBits));
     } else {
       // The compiler converts each word once, two scales at a time, and multiplications can pick either half.
-      const int block = k / block_length(kBlocks);
-      uint32_t pairs[2] = {scales_[block / 4] & 0xffff, scales_[block / 4] >> 16};
+      uint32_t pairs[2] = {codes & 0xffff, codes >> 16};
       Fp8Type::widen(pairs);
-      uint32_t pair = pairs[block / 2 % 2];
-      if constexpr (H::kBf16) pair = scaled(pair, 1, 1);
-      return H::repeat(H::times(pair, H::power_of_two(H::kFp4Shift - (Fp8Type::kConverts ? kNvShift : 0))), block % 2);
+      constexpr uint32_t kShift = H::power_of_two(H::kFp4Shift - (Fp8Type::kConverts ? kNvShift : 0));
+      if constexpr (!H::kBf16) return H::repeat(H::times(pairs[byte / 2], kShift), byte % 2);
+      const float2 scales = __half22float2(reinterpret_cast<const __half2&>(pairs[byte / 2]));
+      return H::repeat(__float_as_uint((byte % 2 ? scales.y : scales.x) * __uint_as_float(kShift << 16)), true);
     }
+  }
+
+  // For FP4 codes that are placed as fp16.
+  static __device__ __forceinline__ uint32_t with_rare_scale(uint32_t pair, uint32_t code) {
+    return scaled(pair, 1 << Halves<DType::F16>::kFp4Shift, float_scale(code));
+  }
+
+  // From two pairs of bytes, each in the low half of its register.
+  static __device__ __forceinline__ void from_bytes(uint32_t (&pairs)[2], uint32_t code) {
+    if constexpr (is_fp8(kB) && !kSkipsFp16) Fp8Type::widen(pairs);
+#pragma unroll
+    for (uint32_t& pair : pairs) pair = finish_bytes(pair, false, code);
+  }
+
+  // From a word of four bytes.
+  static __device__ __forceinline__ void from_bytes(uint32_t word, uint32_t* to, uint32_t code) {
+    uint32_t pairs[2] = {word, word};
+    if constexpr (is_fp8(kB) && !kSkipsFp16) {
+      pairs[1] >>= 16;
+      Fp8Type::widen(pairs);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) to[i] = finish_bytes(pairs[i], i, code);
+  }
+
+  static __device__ __forceinline__ uint32_t code_at(uint32_t codes, int byte) {
+    return has_byte_scales(kBlocks) ? codes >> 8 * byte & 0xff : codes;
+  }
+
+ private:
+  // `bits` has been widened to fp16, if its format goes that way, and otherwise holds bytes in its low or high half.
+  static __device__ __forceinline__ uint32_t finish_bytes(uint32_t bits, bool high, uint32_t code) {
+    if constexpr (kB == DType::I8) {
+      return H::from_int8(bits, high);
+    } else if constexpr (kSkipsFp16 ||
+                         (H::kBf16 && (kBlocks == Blocks::None || (kBlocks == Blocks::Mx && Fp8Type::kFactor == 1)))) {
+      const uint32_t pair = kSkipsFp16 ? H::from_e4m3(bits, high) : scaled(bits, 1, 1);
+      if constexpr (kBlocks == Blocks::None) return pair;
+      return H::times(pair, H::repeat(__float_as_uint(float_scale(code)), true));  // Both are exact in bf16.
+    } else {
+      return kBlocks == Blocks::None ? bits : scaled(bits, Fp8Type::kFactor, float_scale(code));
+    }
+  }
+
+  static __device__ __forceinline__ float float_scale(uint32_t code) {
+    if constexpr (kBlocks != Blocks::Mx) return __uint_as_float(code);
+    const float scale = __uint_as_float(max(code << 23, 1u << 22));
+    return fmaf(scale, 0, scale);  // Code 255 reads as infinity, and means NaN.
   }
 
   static __device__ __forceinline__ uint32_t scaled(uint32_t halves, float exact_factor, float scale) {
     const float2 pair = __half22float2(reinterpret_cast<const __half2&>(halves));
     return make_pair<Float<kA>>(pair.x * exact_factor * scale, pair.y * exact_factor * scale);
   }
-
-  uint32_t scales_[kWords > 0 ? kWords : 1];
 };
-
-// Whether any lane's rows need the slow way of applying scales.
-template <class Decoder, int Rows>
-__device__ __forceinline__ bool any_rare_scale(const Decoder (&rows)[Rows]) {
-  bool rare = false;
-  if constexpr (Decoder::kHasRareScales) {
-#pragma unroll
-    for (int i = 0; i < Rows; ++i) rare |= rows[i].has_rare_scale();
-    rare = __any_sync(~0u, rare);
-  }
-  return rare;
-}
 
 // Calls body with `rare` as a constant.
 template <class Decoder, class Body>

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/common/activation.cuh"
+#include "kernels/gemm/block_scales.cuh"
 #include "kernels/gemm/tile.cuh"
 
 namespace hilt::gemm {
@@ -84,6 +85,21 @@ template <class T, class Place>
 __device__ __forceinline__ const T* residual_at(const Epilogue& epilogue, const Place& place, int64_t across) {
   return static_cast<const T*>(epilogue.residual) + place.batch * epilogue.residual_batch_stride +
          place.row * epilogue.residual_row_stride + place.col * across;
+}
+
+template <int TileM, int TileN, int Threads, int Run>
+__device__ __forceinline__ void prefetch_residual(const Tile<Run>& tile, int thread) {
+  const Epilogue& epilogue = tile.args.epilogue;
+  if (!epilogue.residual || !epilogue.in_pairs) return;
+  const int size = size_of(epilogue.residual_dtype), cols = min(TileN, tile.args.n - tile.first_col);
+#pragma unroll 1
+  for (int row = tile.first_row + thread; row < min(tile.first_row + TileM, tile.args.m); row += Threads) {
+    const char* line =
+        static_cast<const char*>(epilogue.residual) +
+        (tile.batch * epilogue.residual_batch_stride + row * epilogue.residual_row_stride + tile.first_col) * size;
+#pragma unroll 1
+    for (int byte = 0; byte < cols * size; byte += 128) prefetch_to_l2(line + byte);
+  }
 }
 
 // Here and in store, a Run of 2 moves values i and i + 1 together, and needs Epilogue::in_pairs.

@@ -124,6 +124,12 @@ struct Op {
     constexpr bool can_swap() const { return is_dense() && schedule == Schedule::Persistent; }
     // Such a Split kernel stays on its multiprocessor for many tiles, and does not divide K.
     constexpr bool loops() const { return decodes() && tile_m >= 128; }
+    // Such a Split kernel multiplies on mma.sync, and its warps divide each step along K.
+    constexpr bool slices() const { return decodes() && tile_m <= (b == DType::E2M1 ? 32 : 16); }
+    // Elements of K whose scales a Split kernel copies at once. Each row of a copy takes a cycle of shared memory.
+    constexpr int scale_depth() const {
+      return !decodes() ? depth : block_length(blocks) * (has_byte_scales(blocks) ? 16 : 4);
+    }
   };
 
   // One launch may cover a panel of the whole product. Rows count from the panel in a, b, out and the residual, and
@@ -156,20 +162,23 @@ struct Config {
   }
 };
 
-// Shared memory of a Split kernel: its pipeline's operands and scales, the partial sums sent to it, then the rest.
+// Shared memory of a Split kernel: its pipeline's operands and scales, the partial sums sent to it or the strips of
+// output that it stores, then the rest.
 struct SplitMemory {
-  static constexpr int kMaxStages = 32;
+  static constexpr int kMaxStages = 32, kStripTokens = 64, kStrips = 2;
   int token_bytes, stage_bytes, scale_bytes, scales_offset, inbox_offset, control_offset, bytes;
 
   constexpr SplitMemory(const Op::Traits& tile, const Options& options)
       : token_bytes(tile.tile_m * row_bytes(tile.a, tile.depth)),
         stage_bytes(token_bytes + round_up(options.width * row_bytes(tile.b, tile.depth), 1024)),
-        scale_bytes(4 * scale_words(tile.blocks, tile.depth) * (tile.tile_n + (tile.decodes() ? 0 : tile.tile_m))),
+        scale_bytes(4 * scale_words(tile.blocks, tile.scale_depth()) *
+                    (tile.tile_n + (tile.decodes() ? 0 : tile.tile_m))),
         // All of the last stage's tile_n rows are read, though only `width` of them count.
         scales_offset(options.stages * stage_bytes + (tile.tile_n - options.width) * row_bytes(tile.b, tile.depth)),
-        inbox_offset(scales_offset + options.stages * scale_bytes),
-        control_offset(inbox_offset +
-                       (options.split - 1) * ceil_div(tile.tile_m / 8, options.split) * 32 * tile.tile_n),
+        inbox_offset(round_up(scales_offset + options.stages * scale_bytes, tile.loops() ? 1024 : 16)),
+        control_offset(inbox_offset + tile.tile_n * (tile.loops() ? kStrips * kStripTokens * 2
+                                                                  : (options.split - 1) *
+                                                                        ceil_div(tile.tile_m / 8, options.split) * 32)),
         bytes(control_offset + 4 * (tile.tile_m + 2 * tile.tile_n) + 16 * (kMaxStages + 2)) {}
 };
 

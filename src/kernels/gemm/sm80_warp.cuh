@@ -2,17 +2,16 @@
 #pragma once
 
 #include <cute/arch/copy_sm75.hpp>
-#include <cute/arch/mma_sm80.hpp>
 #include <cute/arch/mma_sm89.hpp>
 
-#include "kernels/gemm/decode.cuh"
 #include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/run_product.cuh"
 #include "kernels/pack.hpp"
 
 namespace hilt::gemm {
 
 template <class Config>
-struct MmaStage {
+struct alignas(128) MmaStage {
   static constexpr int kWords = scale_words(Config::kBlocks, Config::kDepth);
   uint8_t a[Config::kTileM * Config::kRowBytesA];
   uint8_t b[Config::kTileN * Config::kRowBytesB];
@@ -22,16 +21,6 @@ struct MmaStage {
 
 __device__ __forceinline__ void load_matrices(uint32_t (&to)[4], const uint8_t* from) {
   cute::SM75_U32x4_LDSM_N::copy(*reinterpret_cast<const cute::uint128_t*>(from), to[0], to[1], to[2], to[3]);
-}
-
-template <DType D>
-using FloatAtom = std::conditional_t<
-    D == DType::F32, cute::SM80_16x8x8_F32TF32TF32F32_TN,
-    std::conditional_t<D == DType::BF16, cute::SM80_16x8x16_F32BF16BF16F32_TN, cute::SM80_16x8x16_F32F16F16F32_TN>>;
-
-template <class Atom, class Sum>
-__device__ __forceinline__ void mma(Sum (&d)[4], const uint32_t* a, const uint32_t* b) {
-  Atom::fma(d[0], d[1], d[2], d[3], a[0], a[1], a[2], a[3], b[0], b[1], d[0], d[1], d[2], d[3]);
 }
 
 // A warp's part of a tile: Rows x Cols from (row, col), over Depth elements of each stage from first_k.
@@ -182,48 +171,40 @@ class DirectWarp : public WarpTile<Config, Rows, Cols, Depth> {
 template <Family F, class Config, int Rows, int Cols, int Depth>
 class DecodingWarp : public WarpTile<Config, Rows, Cols, Depth> {
   using Base = WarpTile<Config, Rows, Cols, Depth>;
-  using Decoder = RowDecoder<Config, Depth>;
-  using Atom = FloatAtom<Config::kA>;
-  static constexpr int kBlockLength = block_length(Config::kBlocks);
-  static_assert(Depth == Config::kDepth || Depth % 128 == 0, "a warp's scales must start on a word");
+  using Product = RunProduct<Config, Rows, Cols, Config::kDepth>;
 
  public:
-  static __device__ constexpr float factor() { return Decoder::factor(); }
+  static __device__ constexpr float factor() { return Decoding<Config>::factor(); }
 
-  __device__ DecodingWarp(const Tile<1>& tile, int row, int col, int first_k) : Base{row, col, first_k} {
-#pragma unroll
-    for (int j = 0; j < Base::kAcross; ++j) sources_[j] = reinterpret_cast<uintptr_t>(tile.weight_scales(line(j)));
-  }
+  __device__ DecodingWarp(const Tile<1>& tile, int row, int col, int first_k)
+      : Base{row, col, first_k}, product_(tile, col) {}
 
   template <bool>
   __device__ __forceinline__ void multiply(const MmaStage<Config>& stage, int step, int) {
-    const int first_word = this->first_k / kBlockLength / (has_byte_scales(Config::kBlocks) ? 4 : 1);
-    const int at = Decoder::start(line(0), this->first_k);
-    Decoder rows[Base::kAcross];
 #pragma unroll
-    for (int j = 0; j < Base::kAcross; ++j) {
-      rows[j].read_scales(stage.scales + line(j) * stage.kWords + first_word,
-                          sources_[j] + step * Config::kDepth / kBlockLength);
+    for (int k = this->first_k, left = Depth; left > 0; k += kRunsDepth, left -= kRunsDepth) {
+      product_.template add<Config::kRowBytesA>(stage.a + this->row * Config::kRowBytesA, 2 * k, stage.b, k,
+                                                stage.scales, step);
     }
-    with_scale_range<Decoder>(any_rare_scale(rows), [&](auto rare) {
+  }
+
+  // Turns each 8 x 8 matrix of sums, as two matrices of 16 bits, so that its rows are tokens.
+  __device__ __forceinline__ void end() {
+    Base::for_each_fragment([&](int i, int j) {
 #pragma unroll
-      for (int k = 0; k < Depth; k += 16) {
-        uint32_t a[Base::kDown][4], b[Base::kAcross][2];
-        this->load_a(a, stage.a, k);
-#pragma unroll
-        for (int j = 0; j < Base::kAcross; ++j) {
-          Decoder::read(b[j], stage.b + 8 * j * Config::kRowBytesB, at, k);
-          rows[j].template decode<rare>(b[j], k);
-        }
-        Base::for_each_fragment([&](int i, int j) { mma<Atom>(this->sums[i][j], a[i], b[j]); });
+      for (int half = 0; half < 2; ++half) {
+        const float* from = product_.sums[j / 2][2 * i + half] + j % 2 * 2;
+        uint32_t low, high;
+        cute::SM75_U32x1_MOVM_T::copy(__byte_perm(__float_as_uint(from[0]), __float_as_uint(from[1]), 0x5410), low);
+        cute::SM75_U32x1_MOVM_T::copy(__byte_perm(__float_as_uint(from[0]), __float_as_uint(from[1]), 0x7632), high);
+        this->sums[i][j][2 * half] = __uint_as_float(__byte_perm(low, high, 0x5410));
+        this->sums[i][j][2 * half + 1] = __uint_as_float(__byte_perm(low, high, 0x7632));
       }
     });
   }
 
  private:
-  __device__ __forceinline__ int line(int j) const { return this->col + 8 * j + threadIdx.x % 32 / 4; }
-
-  uint32_t sources_[Base::kAcross];
+  Product product_;
 };
 
 }  // namespace hilt::gemm

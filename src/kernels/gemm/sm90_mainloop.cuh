@@ -37,7 +37,9 @@ class Mainloop {
  public:
   using Part = float[Width / 2];
   using Sums = Part[Parts];
-  static constexpr int kWideScales = Scales == Blocks::Fp32Tile ? 2 : Width;  // Fp32Tile has one for each half.
+  // Columns that share a scale. A tile starts on a multiple of this.
+  static constexpr int kRun = Scales != Blocks::Fp32Tile ? 1 : Width % 64 == 0 ? 64 : 16;
+  static constexpr int kWideScales = Width / kRun;
 
   __device__ Mainloop(const StageMemory& memory, Ring ring, int warp)
       : ring_(ring),
@@ -69,22 +71,38 @@ class Mainloop {
   }
 
  private:
+  static constexpr int kRuns = Scales == Blocks::Fp32Tile ? kWideScales : 1;
+
   struct Step {
     int stage;
-    float rows[Parts][2], halves[2];  // Block scales.
+    float rows[Parts][2], runs[round_up(kRuns, 2)];  // Block scales.
   };
 
-  // Scales are read before the product starts, because loads would otherwise queue behind it.
+  // For each of the thread's two rows, in each run of columns.
+  struct Multipliers {
+    float at[2][kRuns];
+
+    __device__ __forceinline__ Multipliers(const Step& step, int part) {
+#pragma unroll
+      for (int i = 0; i < 2 * kRuns && Scales != Blocks::None; ++i) {
+        at[i % 2][i / 2] = step.rows[part][i % 2] * (Scales == Blocks::Fp32Tile ? step.runs[i / 2] : 1);
+      }
+    }
+  };
+
+  // Waits for a stage. Its scales are read before its product starts, because loads would otherwise queue behind it.
   __device__ __forceinline__ Step begin() const {
+    ring_.wait_until_full();
     Step step{ring_.index};
     const volatile float* scales = scales_ + step.stage * scale_words_;
 #pragma unroll
     for (int i = 0; i < 2 * Parts && Scales != Blocks::None; ++i)
       step.rows[i / 2][i % 2] = scales[row_ + i / 2 * 64 + i % 2 * 8];
-    if constexpr (Scales == Blocks::Fp32Tile) {
+#pragma unroll
+    for (int i = 0; i < kRuns && Scales == Blocks::Fp32Tile; i += 2) {
       asm volatile("ld.volatile.shared.v2.f32 {%0, %1}, [%2];"
-                   : "=f"(step.halves[0]), "=f"(step.halves[1])
-                   : "r"(cute::cast_smem_ptr_to_uint(scales_ + step.stage * scale_words_ + Height)));
+                   : "=f"(step.runs[i]), "=f"(step.runs[i + 1])
+                   : "r"(cute::cast_smem_ptr_to_uint(scales_ + step.stage * scale_words_ + Height + i)));
     }
     return step;
   }
@@ -95,24 +113,32 @@ class Mainloop {
   }
 
   // Everything that the next product needs is prepared while this one runs, so that only the additions separate them.
-  // Scales are the exception: only a branch on the answer of test_wait keeps their loads from overtaking it.
+  // Scales may be read only after a real wait: loads would overtake a test_wait whose answer nothing branches on.
   template <class Release>
   __device__ __forceinline__ void in_turn(Sums& sums, int steps, Release release) {
+    constexpr bool kScaled = Scales != Blocks::None;
     bool arrived = false;
+    Step next;
+    if (kScaled && steps > 0) next = begin();
 #pragma unroll 1
     for (int left = steps; left > 0; --left) {
-      if (!arrived) ring_.wait_until_full();
-      const Step step = begin();
+      if (!kScaled && !arrived) ring_.wait_until_full();
+      const int stage = ring_.index;
 #pragma unroll
       for (int part = 0; part < Parts; ++part) {
         Partial partial;
         issue(partial, part);
-        if (part == 0) hold_back_scales();
+        Multipliers by(next, part);
         if (part == Parts - 1) {
           advance();
-          arrived = ring_.full[ring_.index].test_wait(ring_.phase);
+          if constexpr (kScaled) {
+            for (auto& row : by.at) pin(row);
+            if (left > 1) next = begin();
+          } else {
+            arrived = ring_.full[ring_.index].test_wait(ring_.phase);
+          }
         }
-        promote<0>(sums[part], partial, step, part, release);
+        promote<0>(sums[part], partial, by, stage, part == Parts - 1, release);
       }
     }
   }
@@ -124,7 +150,6 @@ class Mainloop {
     static_assert(Parts == 1);
     Partial even, odd;
     const auto start = [&](Partial& partial) {
-      ring_.wait_until_full();
       const Step step = begin();
       issue(partial, 0);
       hold_back_scales();
@@ -134,12 +159,12 @@ class Mainloop {
 #pragma unroll 1
     for (; steps >= 4; steps -= 4) {
       const Step first = start(even), second = start(odd);
-      promote<1>(sums[0], even, first, 0, release);
+      promote<1>(sums[0], even, {first, 0}, first.stage, true, release);
       const Step third = start(even);
-      promote<1>(sums[0], odd, second, 0, release);
+      promote<1>(sums[0], odd, {second, 0}, second.stage, true, release);
       const Step fourth = start(odd);
-      promote<1>(sums[0], even, third, 0, release);
-      promote<0>(sums[0], odd, fourth, 0, release);
+      promote<1>(sums[0], even, {third, 0}, third.stage, true, release);
+      promote<0>(sums[0], odd, {fourth, 0}, fourth.stage, true, release);
     }
     return steps;
   }
@@ -184,32 +209,25 @@ class Mainloop {
 
   // Waits until at most `Pending` later products are in flight, then adds this one to the sums.
   template <int Pending, class Release>
-  __device__ __forceinline__ void promote(Part& sums, Partial& partial, const Step& step, int part,
-                                          Release release) const {
-    [[maybe_unused]] const float* scales = scales_ + step.stage * scale_words_;
-    [[maybe_unused]] float by_row[2][2];  // For each of the thread's rows, in each half of the width.
-    if constexpr (Scales != Blocks::None) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        by_row[i / 2][i % 2] = step.rows[part][i / 2] * (Scales == Blocks::Fp32Tile ? step.halves[i % 2] : 1);
-      }
-    }
+  __device__ __forceinline__ void promote(Part& sums, Partial& partial, const Multipliers& by, int stage,
+                                          bool ends_stage, Release release) const {
+    [[maybe_unused]] const float* scales = scales_ + stage * scale_words_;
     cute::warpgroup_wait<Pending>();
     pin(partial);
-    if (part == Parts - 1 && Scales != Blocks::Fp32) release(step.stage);
+    if (ends_stage && Scales != Blocks::Fp32) release(stage);
 #pragma unroll
     for (int i = 0; i < Width / 2; ++i) {
       if constexpr (Scales == Blocks::None) {
         sums[i] += partial[i];
       } else if constexpr (Scales == Blocks::Fp32Tile) {
-        sums[i] = fmaf(partial[i], by_row[i / 2 % 2][i >= Width / 4], sums[i]);
+        sums[i] = fmaf(partial[i], by.at[i / 2 % 2][2 * i / kRun], sums[i]);
       } else {
         const float2 by_col = reinterpret_cast<const float2*>(scales + Height)[i / 4 * 4 + threadIdx.x % 4];
-        sums[i] = fmaf(partial[i] * by_row[i / 2 % 2][0], i % 2 ? by_col.y : by_col.x, sums[i]);
+        sums[i] = fmaf(partial[i] * by.at[i / 2 % 2][0], i % 2 ? by_col.y : by_col.x, sums[i]);
       }
     }
     pin(sums);
-    if (part == Parts - 1 && Scales == Blocks::Fp32) release(step.stage);
+    if (ends_stage && Scales == Blocks::Fp32) release(stage);
   }
 
   // 32 bytes of K are as many bytes of each line, or 16 lines of a transposed panel.

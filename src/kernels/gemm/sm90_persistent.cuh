@@ -27,7 +27,7 @@ struct PersistentGemm {
   static constexpr int kTileABytes = kTileM * kLineBytes, kStageBytes = (kTileM + kTileN) * kLineBytes;
   static constexpr bool kScaled = Config::kBlocks != Blocks::None, kTileScales = Config::kBlocks == Blocks::Fp32Tile;
   static constexpr bool kRoomToOverlap =
-      Warpgroups <= 2 && kParts == 1 && kTileN <= (Config::kBlocks == Blocks::Fp32 ? 64 : 128);
+      Warpgroups <= (kTileScales ? 1 : 2) && kParts == 1 && kTileN <= (Config::kBlocks == Blocks::Fp32 ? 64 : 128);
   static constexpr Promotion kPromotion = Config::kFastAccum || Config::kIntegers || Config::kDense ? Promotion::AtEnd
                                           : kRoomToOverlap ? Promotion::Overlapped
                                                            : Promotion::InTurn;
@@ -35,9 +35,8 @@ struct PersistentGemm {
   using Output = WarpOutput<kTileM, kTileN, kLayered, Config::kDense>;
   using Tile = typename Output::Tile;
   static_assert(kParts <= 2);
-  static_assert(!kTileScales || kTileN == 64 || kTileN == 128, "each half of the tile must lie in one run of 64 rows");
 
-  static constexpr int kScaleWords = kScaled ? round_up(kTileM + Loop::kWideScales, 4) : 4;
+  static constexpr int kScaleWords = kScaled ? round_up(kTileM + Loop::kWideScales, 32) : 4;
   static constexpr int kSpareBytes =
       max_shared_bytes(F) - Stages * (kStageBytes + 4 * kScaleWords + 16) - sizeof(Factors<kTileM, kTileN>) - 16;
   static constexpr int kBuffers =
@@ -53,7 +52,7 @@ struct PersistentGemm {
   }
 
   struct Params {
-    CUtensorMap a, b, up, out;
+    CUtensorMap a, b, up, out, token_scales;
     Op::Args args;
     TileOrder order;        // Of clusters.
     int stage_bytes;        // That TMA really loads.
@@ -78,7 +77,7 @@ struct PersistentGemm {
     const Options& options = args.options;
     // Rounding keeps the start of a tile's scales, or of its transposed rows, aligned.
     const int m = round_up(args.m, kTileScales ? 4 : kTurnsA ? 8 : 1);
-    const int n = round_up(args.n, kTileScales ? 64 : kTurnsA ? 8 : 1), cols = outputs_of(args, kTileN);
+    const int n = round_up(args.n, kTurnsA ? 8 : Loop::kRun), cols = outputs_of(args, kTileN);
     const int shift_m = options.cluster_m - 1, shift_n = options.cluster_n - 1, shift = shift_m + shift_n;
 #pragma unroll 1
     for (int index = blockIdx.x >> shift; index < params.order.count() * args.batch; index += gridDim.x >> shift) {
@@ -125,8 +124,8 @@ struct PersistentGemm {
         uint64_t* arrived = ring.acquire(params.stage_bytes);
         uint8_t *a = shared.stages + ring.index * stage_pitch(args), *b = a + kTileABytes;
         if (kTileScales && params.token_scale_bytes) {
-          cute::SM90_BULK_COPY_G2S::copy(tile.token_scales(0) + k / kLineBytes * args.a.scales.block_stride, arrived,
-                                         shared.scales[ring.index], params.token_scale_bytes);
+          cute::SM90_TMA_LOAD_2D::copy(&params.token_scales, arrived, kEvictNormal, shared.scales[ring.index],
+                                       tile.first_row / 2, k / kDepth);
         }
         if (kTurnsA && args.a.transposed) {
           load_panels<kTileM>(params.a, arrived, a, k, tile.first_row, args.m, tile.layer(args.a), share_a);
@@ -157,27 +156,13 @@ struct PersistentGemm {
     const ScaleCopier<Blocks::Fp32, kLineBytes, kTileM, kStagers> tokens(
         args.a.scales, args.k, thread, [&](int row) { return tile.token_scales(row); });
     const ScaleCopier<Blocks::Fp32, kLineBytes, Loop::kWideScales, kStagers> weights(
-        args.b.scales, args.k, thread, [&](int i) { return tile.weight_scales(i * (kTileN / Loop::kWideScales)); });
+        args.b.scales, args.k, thread, [&](int i) { return tile.weight_scales(i * Loop::kRun); });
 #pragma unroll 1
     for (int step = 0; step < ceil_div(args.k, kLineBytes); ++step, ring.advance()) {
       ring.wait_until_empty();
       if (!params.token_scale_bytes) tokens.copy(shared.scales[ring.index], step);
       weights.copy(shared.scales[ring.index] + kTileM, step);
       ring.report_copies();
-    }
-  }
-
-  static __device__ __forceinline__ void prefetch_residual(const Tile& tile, int thread) {
-    const Epilogue& epilogue = tile.args.epilogue;
-    if (!epilogue.residual || !epilogue.in_pairs) return;
-    const int size = size_of(epilogue.residual_dtype), cols = min(kTileN, tile.args.n - tile.first_col);
-#pragma unroll 1
-    for (int row = tile.first_row + thread; row < min(tile.first_row + kTileM, tile.args.m); row += kStagers) {
-      const char* line =
-          static_cast<const char*>(epilogue.residual) +
-          (tile.batch * epilogue.residual_batch_stride + row * epilogue.residual_row_stride + tile.first_col) * size;
-#pragma unroll 1
-      for (int byte = 0; byte < cols * size; byte += kLineBytes) prefetch_to_l2(line + byte);
     }
   }
 
@@ -196,7 +181,7 @@ struct PersistentGemm {
         shared.factors.template load<kStagers>(tile, thread);
       }
       shared.factors_full.arrive();
-      prefetch_residual(tile, thread);
+      prefetch_residual<kTileM, kTileN, kStagers>(tile, thread);
     });
     wait_for_copies();
   }
@@ -226,7 +211,7 @@ struct PersistentGemm {
     const Op::Args& args = params.args;
     const int cluster = args.options.cluster_m * args.options.cluster_n, lane = threadIdx.x % 32;
     // Lane r signals block r. The shuffle keeps ptxas from computing this again between two products.
-    const int peer = __shfl_sync(~0u, lane < cluster ? lane : -1, lane);
+    const int peer = __shfl_sync(~0u, lane < cluster && !(kScaled && lane == blockIdx.x % cluster) ? lane : -1, lane);
     Loop loop({shared.stages, shared.stages + kTileABytes, stage_pitch(args), shared.scales[0], kScaleWords,
                args.a.transposed, args.b.transposed},
               ring, warp);
@@ -234,8 +219,10 @@ struct PersistentGemm {
     int turn = 0;
     for_each_tile(params, [&](const Tile& tile) {
       typename Loop::Sums sums;
-      loop.multiply(sums, tile.template steps<Config>().count,
-                    [&](int stage) { shared.empty[stage].arrive(peer, peer >= 0); });
+      loop.multiply(sums, tile.template steps<Config>().count, [&](int stage) {
+        if constexpr (kScaled) shared.empty[stage].arrive();
+        shared.empty[stage].arrive(peer, peer >= 0);
+      });
       shared.factors_full.wait(phase ^= 1);
 #pragma unroll 1
       for (int part = 0; part < kParts; ++part) {
@@ -255,7 +242,7 @@ struct PersistentGemm {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int cluster = params.args.options.cluster_m * params.args.options.cluster_n;
     const Ring ring{shared.full, shared.empty, stages(params.args)};
-    ring.init(scale_threads(params), kWarps * cluster);
+    ring.init(scale_threads(params), kWarps * (kScaled ? cluster + 31 : cluster));
     if (threadIdx.x == 32) {
       shared.factors_full.init(kStagers);
       shared.factors_empty.init(32 * kWarps);
@@ -294,9 +281,13 @@ struct PersistentGemm {
         options.cluster_n > 1 && !args.a.transposed ? kTileM : rows_loaded(args.a, args.m, kTileM, kDepth);
     const int b_rows = options.cluster_m > 1 && !args.b.transposed ? cols : rows_loaded(args.b, args.n, cols, kDepth);
     const BlockScales& scales = args.a.scales;
-    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 && scales.block_stride != 0 &&
-        rows_aligned(scales.data, scales.block_stride, 16)) {
-      params.token_scale_bytes = rows_loaded(round_up(args.m, 4), kTileM) * sizeof(float);
+    if (kTileScales && scales.row_stride == sizeof(float) && scales.row_shift == 0 &&
+        scales.block_stride >= 4 * int64_t{round_up(args.m, 4)} && rows_aligned(scales.data, scales.block_stride, 16)) {
+      params.token_scale_bytes = kTileM * sizeof(float);
+      // In pairs, which keeps them from being rounded. A plain bulk copy is much slower than this.
+      const TmaMatrix pairs{scales.data + args.first_token * sizeof(float), 8, ceil_div(args.k, kDepth),
+                            round_up(args.m, 4) / 2, scales.block_stride};
+      if (auto error = encode_tensor_map(params.token_scales, pairs, 1, params.token_scale_bytes / 8)) return error;
     }
     params.stage_bytes = (a_rows + halves * b_rows) * kLineBytes + params.token_scale_bytes;
     const TmaMatrix a = as_stored(args, args.a, Config::kA, args.m, kLayered);

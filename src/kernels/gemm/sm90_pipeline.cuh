@@ -53,7 +53,8 @@ inline TmaMatrix as_stored(const Op::Args& args, const Operand& operand, DType d
 inline int64_t in_equal_waves(int64_t work, int slots) { return ceil_div(work, ceil_div(work, slots)); }
 
 // One thread's position in the ring. A stage is full when its operands and scales have arrived, and empty when every
-// consumer warp that reads them, in every block that receives them, has finished.
+// consumer warp that reads them, in every block that receives them, has finished. One lane speaks for a warp's wgmma,
+// but each lane that reads scales arrives for itself.
 struct Ring {
   Barrier* full;
   Barrier* empty;
@@ -62,11 +63,11 @@ struct Ring {
   uint32_t phase = 0;
 
   // The lanes of a warp would take turns, so each stage gets a warp.
-  __device__ __forceinline__ void init(int scale_threads, int consumer_warps) const {
+  __device__ __forceinline__ void init(int scale_threads, int releases) const {
     if (!cute::elect_one_sync()) return;
     for (int stage = threadIdx.x / 32; stage < stages; stage += blockDim.x / 32) {
       full[stage].init(1 + scale_threads);
-      empty[stage].init(consumer_warps);
+      empty[stage].init(releases);
     }
   }
 
@@ -95,6 +96,11 @@ struct Ring {
   // How many stages the last advance moved forward.
   __device__ __forceinline__ int last_move() const { return index == 0 ? 1 - stages : 1; }
 };
+
+// Among the `threads` of a block that name this barrier. __syncthreads has number 0.
+__device__ __forceinline__ void sync_threads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
 
 // In units of 16 bytes, as a wgmma descriptor holds it.
 __device__ __forceinline__ uint32_t wgmma_address(const uint8_t* tile) {

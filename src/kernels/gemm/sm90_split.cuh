@@ -1,12 +1,13 @@
 // The Hopper GEMM whose tall operand is the weights: for few tokens, and for weights that must be decoded.
 //
-// A tile may be as narrow as 16 tokens, and the blocks of a cluster may divide K. After the consumer warps come one
+// A tile may be as narrow as 8 tokens, and the blocks of a cluster may divide K. After the consumer warps come one
 // that loads operands, one that stages the epilogue's factors, and two that copy block scales. While the previous
 // kernel ends, a block only prefetches weights into L2, which is safe even if that kernel writes them.
 #pragma once
 
 #include "kernels/gemm/block_scales.cuh"
 #include "kernels/gemm/sm90_decoding_loop.cuh"
+#include "kernels/gemm/sm90_sliced_loop.cuh"
 #include "kernels/gemm/sm90_split_sums.cuh"
 #include "kernels/gemm/tile_order.cuh"
 
@@ -22,28 +23,31 @@ struct SplitGemm {
   static constexpr bool kLayered = kTraits.takes_batches(), kTurnsA = kTraits.reads_transposed_a();
   static constexpr int kWarps = kTileN / 16, kScaleThreads = kScaled ? 64 : 0;
   static constexpr int kMaxThreads = 32 * kWarps + (kScaled || kLoops ? 128 : 64);
-  static constexpr int kMinBlocks =
-      kTileM <= 64 || Config::kDense ? 2 : 1;  // Leaves registers for the next kernel's block.
+  // Leaves registers for the next kernel's block.
+  static constexpr int kMinBlocks = kTileM * kTileN == 512 ? 3 : kTileM <= 64 || Config::kDense ? 2 : 1;
   static constexpr Promotion kPromotion =
       Config::kIntegers || Config::kDense ? Promotion::AtEnd : Promotion::Overlapped;
-  using Loop = std::conditional_t<Config::kDecodes, DecodingLoop<Config>,
+  using Decoder = std::conditional_t<kTraits.slices(), SlicedLoop<Config>, DecodingLoop<Config>>;
+  using Loop = std::conditional_t<Config::kDecodes, Decoder,
                                   Mainloop<Config::kB, Config::kA, Config::kBlocks, kTileN, 1, kTileM, kPromotion>>;
 
-  using Cluster = SplitSums<kTileM, kTileN, Config::kIntegers>;
+  using Cluster = SplitSums<kTileM, kTileN, Config::kIntegers, kLoops>;
+  static constexpr int kReleasers = kScaled ? 32 : 1;
 
   struct Params {
-    CUtensorMap tokens, weights;
+    CUtensorMap tokens, weights, out;
     Op::Args args;
     SplitMemory layout;
     TileOrder order;
+    bool out_in_strips;
   };
 
   struct Control {
     Factors<kTileM, kTileN> factors;
     Barrier full[SplitMemory::kMaxStages], empty[SplitMemory::kMaxStages];
-    Barrier delivered;     // The inbox and the factors are complete.
-    Barrier finished;      // The factors have been used.
-    volatile int started;  // The previous kernel has ended.
+    Barrier delivered;  // The inbox and the factors are complete.
+    Barrier finished;   // The factors have been used.
+    Barrier started;    // The previous kernel has ended.
   };
   static_assert(SplitMemory(kTraits, {}).bytes - SplitMemory(kTraits, {}).control_offset == sizeof(Control));
 
@@ -81,7 +85,7 @@ struct SplitGemm {
     const int last = steps.first + steps.count - 1, release_at = max(steps.first, last - args.options.lead);
     for_each_tile(params, [&](const Tile<1>& tile, int) {
       wait_for_previous_kernel();
-      control.started = 1;
+      if constexpr (!kLoops) control.started.arrive();
 #pragma unroll 1
       for (int step = steps.first; step <= last; ++step, ring.advance()) {
         uint64_t* arrived = ring.acquire(bytes);
@@ -127,7 +131,7 @@ struct SplitGemm {
     const int lane = threadIdx.x % 32, first = steps.first * Config::kRowBytesB;
     const int last = min(static_cast<int>(row_bytes(Config::kB, tile.args.k)),
                          first + min(options.prefetch * kLineBytes, steps.count * Config::kRowBytesB));
-    for (int from = first; from < last && !control.started; from += kBurst) {
+    for (int from = first; from < last && !control.started.test_wait(0); from += kBurst) {
       const uint32_t begin = clock();
       const int byte = from + lane % 4 * kLineBytes;
       for (int row = lane / 4; row < options.width && byte < last; row += 8) {
@@ -138,7 +142,7 @@ struct SplitGemm {
           prefetch_to_l2(tile.origin(b) + k * b.stride + row_bytes(Config::kB, tile.first_col + row / kDepth * kDepth));
         }
       }
-      while (static_cast<uint32_t>(clock()) - begin < kCyclesPerRow * options.width && !control.started) {
+      while (static_cast<uint32_t>(clock()) - begin < kCyclesPerRow * options.width && !control.started.test_wait(0)) {
       }
     }
   }
@@ -150,43 +154,46 @@ struct SplitGemm {
       wait_for_previous_kernel();
       if constexpr (kLoops) control.finished.wait(phase ^= 1);
       float factor = 1;
-      if constexpr (Config::kDecodes) factor = Loop::Decoder::factor();
+      if constexpr (Config::kDecodes) factor = Decoding<Config>::factor();
       control.factors.template load<32>(tile, threadIdx.x % 32, factor);
       control.delivered.arrive();
+      if constexpr (kLoops) prefetch_residual<kTileM, kTileN, 32>(tile, threadIdx.x % 32);
     });
   }
 
   static __device__ __forceinline__ void copy_scales(const Params& params, Steps steps, uint32_t* scales, Ring ring) {
     const Op::Args& args = params.args;
-    const int thread = threadIdx.x % kScaleThreads;
+    const int thread = threadIdx.x % kScaleThreads, last = steps.first + steps.count - 1;
+    ScaleRing<Config> place;
     for_each_tile(params, [&](const Tile<1>& tile, int) {
-      const ScaleCopier<Config::kBlocks, kDepth, kTileN, kScaleThreads> weights(
+      const ScaleCopier<Config::kBlocks, kTraits.scale_depth(), kTileN, kScaleThreads> weights(
           args.b.scales, args.k, thread, [&](int col) { return tile.weight_scales(col); });
       const ScaleCopier<Config::kBlocks, kDepth, kTileM, kScaleThreads> tokens(
           args.a.scales, args.k, thread, [&](int row) { return tile.token_scales(row); });
-      weights.prefetch(steps.first);
+      weights.prefetch(steps.first * kDepth);
       wait_for_previous_kernel();
 #pragma unroll 1
-      for (int step = steps.first; step < steps.first + steps.count; ++step, ring.advance()) {
-        uint32_t* stage = scales + ring.index * (params.layout.scale_bytes / 4);
+      for (int step = steps.first; step <= last; ++step, ring.advance()) {
+        uint32_t* buffer = scales + place.buffer * (params.layout.scale_bytes / 4);
         ring.wait_until_empty();
-        weights.copy(stage, step);
-        if constexpr (!Config::kDecodes) tokens.copy(stage + kTileN, step);
+        if (place.step == 0) weights.copy_from(buffer, step * kDepth);
+        if constexpr (!Config::kDecodes) tokens.copy(buffer + kTileN, step);
         ring.report_copies();
+        place.advance(ring.stages, step == last);
       }
     });
     wait_for_copies();
   }
 
   static __device__ __forceinline__ void consume(const Params& params, Steps steps, Loop loop, const Cluster& cluster,
-                                                 Control& control) {
+                                                 Strips& strips, Control& control) {
     const Op::Args& args = params.args;
     uint32_t phase = 1;
     for_each_tile(params, [&](const Tile<1>& tile, int first_own_row) {
       typename Loop::Sums sums;
       if constexpr (Config::kDecodes) loop.start(tile, steps.first);
       loop.multiply(sums, steps.count, [&](int stage) {
-        if (threadIdx.x % 32 == 0) control.empty[stage].arrive();
+        if (threadIdx.x % 32 < kReleasers) control.empty[stage].arrive();
       });
       if (!kLoops && args.options.split > 1) {
         cute::cluster_wait();  // Every block's barrier exists by now.
@@ -195,9 +202,10 @@ struct SplitGemm {
       control.delivered.wait(phase ^= 1);
       if constexpr (!kLoops) cluster.gather(sums[0]);
       const int cols = min(outputs_of(args, args.options.width), args.n - tile.first_col);
-      cluster.finish(sums[0], tile, first_own_row, cols, control.factors);
+      cluster.finish(sums[0], tile, first_own_row, cols, control.factors, strips);
       if constexpr (kLoops) control.finished.arrive();
     });
+    if constexpr (kLoops) cute::tma_store_wait<0>();
   }
 
   static __device__ __forceinline__ void run(const Params& params) {
@@ -212,12 +220,12 @@ struct SplitGemm {
     const Steps steps{first_step, all_steps * (rank + 1) / split - first_step};
     const Cluster cluster(rank, split, memory + layout.inbox_offset);
 
-    ring.init(kScaleThreads, kWarps);
+    ring.init(kScaleThreads, kWarps * kReleasers);
     if (threadIdx.x == 32) {
       control.delivered.init(32);
       control.delivered.expect_transaction(cluster.incoming_bytes());
       control.finished.init(32 * kWarps);
-      control.started = 0;
+      control.started.init(1);
     }
     cutlass::arch::fence_barrier_init();
     __syncthreads();
@@ -225,7 +233,7 @@ struct SplitGemm {
 
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (warp >= kWarps) {
-      if constexpr (kTileM > 128 && kWarps > 4) cutlass::arch::warpgroup_reg_dealloc<72>();
+      if constexpr (kTileM > 128 && kWarps > 4) cutlass::arch::warpgroup_reg_dealloc<56>();
       if (warp == kWarps) {
         if (cute::elect_one_sync()) load(params, steps, memory, ring, control);
       } else if (warp == kWarps + 1) {
@@ -234,7 +242,7 @@ struct SplitGemm {
         copy_scales(params, steps, scales, ring);
       }
     } else {
-      if constexpr (kTileM > 128 && kWarps > 4) cutlass::arch::warpgroup_reg_alloc<216>();
+      if constexpr (kTileM > 128 && kWarps > 4) cutlass::arch::warpgroup_reg_alloc<224>();
       const StageMemory stages{memory + kTileM * Config::kRowBytesA,
                                memory,
                                layout.stage_bytes,
@@ -242,7 +250,8 @@ struct SplitGemm {
                                layout.scale_bytes / 4,
                                args.b.transposed,
                                kTurnsA && args.a.transposed};
-      consume(params, steps, Loop(stages, ring, warp), cluster, control);
+      Strips strips{params.out_in_strips ? &params.out : nullptr, memory + layout.inbox_offset};
+      consume(params, steps, Loop(stages, ring, warp), cluster, strips, control);
     }
   }
 
@@ -261,6 +270,10 @@ struct SplitGemm {
     const int box_rows = args.b.transposed ? kDepth : outputs_of(args, options.width);
     if (auto error = encode_tensor_map(params.weights, weights, box_rows, Config::kRowBytesB / size_of(Config::kB)))
       return error;
+    params.out_in_strips = kLoops && options.width == kTileN && Strips::suit(args);
+    if (params.out_in_strips) {
+      if (auto error = Strips::describe(params.out, args)) return error;
+    }
     const int64_t tiles = params.order.count();
     const int64_t blocks = kLoops ? in_equal_waves(tiles, queue.multiprocessors) : tiles * options.split;
     return launch_kernel<SplitGemm>({blocks, kMaxThreads, params.layout.bytes, options.split, false, args.batch},

@@ -5,7 +5,9 @@
 #pragma once
 
 #include <cute/arch/copy_sm75.hpp>
-#include "kernels/gemm/sm90_pipeline.cuh"
+#include <numeric>
+
+#include "kernels/gemm/sm90_split_strips.cuh"
 
 #include "kernels/gemm/epilogue.cuh"
 
@@ -13,7 +15,7 @@ namespace hilt::gemm {
 
 // Rank r owns `each` patches from r * each on. Its inbox holds, for each other rank in order and each of those patches,
 // every consumer thread's four sums.
-template <int TileM, int TileN, bool Integers>
+template <int TileM, int TileN, bool Integers, bool HasStrips>
 class SplitSums {
   static constexpr int kPatches = TileM / 8, kThreads = 2 * TileN;
   using Sums = float[TileM / 2];
@@ -59,26 +61,27 @@ class SplitSums {
 
   // Rows before `first_own_row` belong to the tile above, and the tile has `cols` output columns.
   __device__ __forceinline__ void finish(Sums& sums, const Tile<1>& tile, int first_own_row, int cols,
-                                         const Factors<TileM, TileN>& factors) const {
+                                         const Factors<TileM, TileN>& factors, Strips& strips) const {
     const Epilogue& epilogue = tile.args.epilogue;
     const int col = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+    const bool in_strips = HasStrips && strips.map;  // They are stored whole, and the tile above writes the same bits.
     const Share share{tile,
                       factors,
                       {factors.columns[col], factors.columns[col + 8]},
-                      max(first_own_row - tile.first_row, 8 * rank_ * each_),
+                      in_strips ? 0 : max(first_own_row - tile.first_row, 8 * rank_ * each_),
                       min(min(TileM, tile.args.m - tile.first_row), 8 * (rank_ + 1) * each_),
                       cols};
     if constexpr (Integers) {
-      if (epilogue.out_dtype == DType::I32) return finish_in_general<true>(sums, share);
+      if (epilogue.out_dtype == DType::I32) return finish_in_general<true>(sums, share, strips);
       convert_integers(sums);
     }
-    const bool plain = epilogue.in_pairs && epilogue.activation == Activation::None && !epilogue.residual;
+    const bool plain = !in_strips && epilogue.in_pairs && epilogue.activation == Activation::None && !epilogue.residual;
     if (plain && epilogue.out_dtype == DType::BF16) {
       finish_plainly<__nv_bfloat16>(sums, share);
     } else if (plain && epilogue.out_dtype == DType::F16) {
       finish_plainly<__half>(sums, share);
     } else {
-      finish_in_general(sums, share);
+      finish_in_general(sums, share, strips);
     }
   }
 
@@ -115,8 +118,8 @@ class SplitSums {
   }
 
   template <bool ToIntegers = false>
-  static __device__ __forceinline__ void finish_in_general(const Sums& sums, const Share& share) {
-    constexpr int kTokens = TileM % 32 == 0 ? 32 : 16;
+  static __device__ __forceinline__ void finish_in_general(const Sums& sums, const Share& share, Strips& strips) {
+    constexpr int kTokens = HasStrips ? Strips::kTokens : std::gcd(TileM, 32);
     const Tile<1>& tile = share.tile;
     const Op::Args& args = tile.args;
     const int col = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
@@ -141,7 +144,14 @@ class SplitSums {
       if constexpr (ToIntegers) {
         complete_integers(values, args.epilogue, place, false);
       } else {
-        complete(values, args.epilogue, place, false);
+        activate_and_add(values, args.epilogue, place);
+        if constexpr (HasStrips) {
+          if (strips.map) {
+            strips.store(values, tile, token);
+            continue;
+          }
+        }
+        store<1>(values, args.epilogue, place);
       }
     }
   }

@@ -6,6 +6,7 @@ import shlex
 import hilt
 import pytest
 from docs_helpers import PAGES, ROOT, blocks, prose
+from hilt.bench import SUITES
 from hilt.cli import make_parser
 
 import torch
@@ -33,6 +34,10 @@ def test_the_readme_links_to_every_page():
 
 def test_the_index_has_every_public_name():
     assert set(hilt.__all__) - set(re.findall(r"`(\w+)`", prose(PAGES["ops"]))) == {"__version__"}
+
+
+def test_every_benchmark_is_listed():
+    assert SUITES.keys() - set(re.findall(r"`(\w+)`", prose(PAGES["commands"]))) == set()
 
 
 @every_page

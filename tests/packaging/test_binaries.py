@@ -58,7 +58,9 @@ def tensor_core_instructions(symbol, target):
     family = family_of(symbol)
     kind = {"2": "H", "3": "H", "4": "H", "8": "I"}.get(re.search(r"DTypeE(\d+)E", symbol)[1], "Q")  # By a's DType.
     if family == "sm90":
-        return {f"{kind}GMMA", "UTMALDG"}
+        a, b, tile_m = map(int, re.search(r"ConfigILNS_5DTypeE(\d+)EL\w+?_(\d+)EL\w+?ELi(\d+)E", symbol).groups())
+        slices = kind == "H" and a != b and tile_m <= (32 if b == 10 else 16)  # As Traits::slices() in gemm/op.hpp.
+        return {"HMMA" if slices else f"{kind}GMMA", "UTMALDG"}
     if kind == "I":
         return {"IMMA"}
     if family in ("sm100", "sm120"):

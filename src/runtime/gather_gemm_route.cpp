@@ -35,21 +35,25 @@ bool has_dense_kernels(const Device& device, DType dtype) {
 // The thresholds are from an H100.
 Route select_route(const Device& device, DType dtype, int64_t m, int64_t n, int64_t k,
                    const GatherGemmOptions& options) {
-  if (dtype == DType::F64 || k == 0) return options.transpose_a && k > 1024 ? Route::Sparse : Route::AtOnce;
+  const int64_t tiles = ceil_div(m, GatheredArgs::kSide) * ceil_div(n, GatheredArgs::kSide);
+  const bool must_split_depth = options.transpose_a && k > 1024 && 4 * tiles < device.multiprocessors;
+  if (dtype == DType::F64 || k == 0) return must_split_depth ? Route::Sparse : Route::AtOnce;
   if (const auto forced = forced_route(device)) return *forced;
 
   // Sizes that are not whole runs cost the other routes a copy.
   const bool ragged = (n | (options.transpose_a ? m : k)) % kRun;
-  const int64_t tiles = ceil_div(m, GatheredArgs::kSide) * ceil_div(n, GatheredArgs::kSide);
   const int64_t work = (ragged ? 800 : dtype == DType::F32 ? 420 : 210) * device.multiprocessors;
   if (k <= 416 && tiles <= work / (k + 40)) return Route::AtOnce;
 
   // A dense GEMM is faster than the sparse products, and needs no packed b, but its rows must be copied first.
-  const bool is_exact_fp32 = dtype == DType::F32 && !options.tf32;
-  const int64_t most_rows = is_exact_fp32 ? 128 : dtype == DType::F32 ? INT64_MAX : 2048;
-  const bool pays = options.transpose_a
-                        ? !is_exact_fp32 && m * n >= 1 << 22 && k > 1024
-                        : (m <= most_rows && n * k >= 1 << 17) || (dtype != DType::F32 && k >= 1400 && n >= 1024);
+  bool pays;
+  if (options.transpose_a) {
+    pays = (dtype != DType::F32 || options.tf32) && m * n >= 1 << 22 && k > 1024;
+  } else if (dtype == DType::F32) {
+    pays = options.tf32 ? n * k >= 1 << 16 : m <= 128 && n * k >= 1 << 17;
+  } else {
+    pays = (m <= 2048 && n * k >= 1 << 17) || (k >= 1400 && n >= 768);
+  }
   return pays && has_dense_kernels(device, dtype) ? Route::Dense : Route::Sparse;
 }
 

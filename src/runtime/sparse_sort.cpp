@@ -16,7 +16,7 @@ int key_bits(const Index& index) { return std::bit_width<uint64_t>(index.limit |
 
 // The job without its memory. The limits are from an H100, where a pass takes 6 us and CUB's launches 30.
 GroupJob cheapest_job(const Index& index) {
-  constexpr int kMostCounted = 24576, kCountingBits = 7;
+  constexpr int kMostCounted = 16384, kCountingBits = 7;
   GroupJob job{index, static_cast<int>(index.values.size)};
   if (job.count <= Sort::kTileRows) {
     job.way = GroupJob::Way::Compare;

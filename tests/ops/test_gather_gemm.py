@@ -100,7 +100,7 @@ def test_sums_stay_in_fp32_at_a_width_that_is_not_aligned(unique, routed):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [3, 8, 72])
-@pytest.mark.parametrize("count", [33, 2048, 2049, 24_576, 24_577, 262_144, 262_145])
+@pytest.mark.parametrize("count", [33, 2048, 2049, 16_384, 16_385, 262_144, 262_145])
 def test_repeats_of_any_length(count, n):
     a, b = integers(count, 8, device="cuda", dtype=torch.float16), integers(8, n, device="cuda", dtype=torch.float16)
     for rows, skew in [(1, 1), (300, 1), (count, 1), (300_000, 12)]:

@@ -158,11 +158,11 @@ def sparse_problems(label, dtype, lean):
         return [Problem(voxelize, torch.randn(count, 5)) for count in (301, 6201)]
     if label.endswith("scalar"):
         return [sparse_problem("depthwise", dtype, 5, 10)]
-    if label == "sparse_sort_keys":
-        return [indexed_product(dtype, 263_001)]
+    if label in ("sparse_map_sort", "sparse_sort_keys"):
+        return [indexed_product(dtype, 16_401 if "map" in label else 263_001)]
     if label in ("sparse_gathered", "sparse_prepare", "sparse_scatter"):
         return [
-            *(indexed_product(dtype, count) for count in (77, 2201, 24_601)),
+            *(indexed_product(dtype, count) for count in (77, 2201, 16_401)),
             sparse_problem("strided", dtype, 3, 5),
         ]
     return [sparse_problem("strided", dtype, 3, 5), sparse_problem("subm", dtype, 19, 21)]

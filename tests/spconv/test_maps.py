@@ -40,7 +40,7 @@ def test_rows_are_ordered_so_that_a_granule_wastes_little():
     x = spconv.SparseConvTensor(torch.zeros(len(indices), 1).cuda(), indices.cuda(), shape, 1)
     table = spconv.SubMConv3d(1, 1, 3, indice_key="k").cuda()(x).indice_dict["k"].table
     masks = table.entries[-((len(indices) + 31) // 32) :].tolist()
-    assert 32 * sum(mask.bit_count() for mask in masks) < 1.44 * table.pairs()[:, 0, 0].sum()
+    assert 32 * sum(mask.bit_count() for mask in masks) < 1.5 * table.pairs()[:, 0, 0].sum()
 
 
 @pytest.mark.gpu

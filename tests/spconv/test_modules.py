@@ -90,6 +90,16 @@ def test_global_pooling_of_many_rows(channels, batch_size, ordered, layer, devic
     torch.testing.assert_close(layer()(x).cpu(), expected)
 
 
+@pytest.mark.parametrize("layer", [spconv.SparseGlobalMaxPool, spconv.SparseGlobalAvgPool])
+def test_global_pooling_compiles_and_passes_opcheck(layer, device):
+    torch.compiler.reset()
+    x, pool = sparse_input(5, device, count=90), layer()
+    outputs = pool(x), torch.compile(pool, fullgraph=True, dynamic=True, backend="aot_eager")(x)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x.features) for each in outputs))
+    torch.library.opcheck(torch.ops.hilt.sparse_global_pool, (x.features.detach(), x.indices[:, 0], 2, pool.average))
+
+
 def test_sequential_names_its_modules_and_skips_plain_ones_without_voxels(device):
     net = spconv.SparseSequential(OrderedDict(conv=spconv.SubMConv3d(4, 6, 3)), norm=nn.BatchNorm1d(6))
     net.add(spconv.ToDense())

@@ -47,6 +47,13 @@ def test_any_grid_and_dtype(dims, size, dtype, device):
     assert_all_same(PointToVoxel(*grid, 4, 10**6, 33, device).generate_voxel_with_id(points.to(device)), expected)
 
 
+def test_opcheck(device):
+    points, grid = torch.rand(50, 4, device=device), torch.tensor([[0, 0.5, 2]] * 3, dtype=torch.float64)
+    torch.library.opcheck(torch.ops.hilt.number_voxels, (points, grid, 5))
+    numbers, _ = torch.ops.hilt.number_voxels(points, grid, 2)
+    torch.library.opcheck(torch.ops.hilt.fill_voxels, (points.new_zeros(2, 3, 4), points, grid, numbers))
+
+
 def test_in_forked_workers():
     voxelizer, clouds = PointToVoxel(*GRID, 4, 500, 5), list(torch.randn(3, 50_000, 4))
     expected = [voxelizer(cloud)[0] for cloud in clouds]

@@ -111,15 +111,30 @@ __device__ __forceinline__ T running_sum(T value) {
   return value;
 }
 
-// Calls visit(tap, row) for the neighbours of the row at one position of a table.
-template <class Visit>
+// Calls visit(tap, row, read(row)) for the neighbours of the row at one position of a table, with Batch reads in
+// flight.
+template <int Batch, class Read, class Visit>
 __device__ __forceinline__ void for_each_neighbour(const NeighbourTable& table, int64_t position, int64_t rows,
-                                                   Visit visit) {
+                                                   Read read, Visit visit) {
   for (int word = 0; word < table.words(); ++word) {
     for (uint32_t bits = table.granule_masks(word)[position / table.kGranule]; bits;) {
-      const int tap = 32 * word + pop_lowest(bits);
-      const uint32_t row = table.neighbours(tap)[position];
-      if (row < rows) visit(tap, int64_t{row});
+      int taps[Batch];
+      uint32_t found[Batch];
+      decltype(read(0)) values[Batch] = {};
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        const int bit = pop_lowest(bits);
+        taps[i] = 32 * word + bit;
+        found[i] = bit < 0 ? ~0u : table.neighbours(taps[i])[position];
+      }
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        if (found[i] < rows) values[i] = read(found[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        if (found[i] < rows) visit(taps[i], found[i], values[i]);
+      }
     }
   }
 }

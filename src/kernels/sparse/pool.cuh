@@ -11,12 +11,18 @@ template <DType D>
 struct Pool : Step<Pool<D>, PoolArgs, D, RowTeams::kThreads> {
   using T = Element<D>;
   using S = Sum<D>;
-  static constexpr int kMinBlocks = D == DType::F64 ? 2 : 4;
+  static constexpr int kMinBlocks = D == DType::F64 ? 2 : 4, kBatch = sizeof(T) == 2 ? 3 : 2;
 
   struct Params : PoolArgs {
     Matrix winners;  // The record of maxima.
     RowTeams teams;
   };
+
+  // The last bits of an fp32 quotient do not reach a 16-bit result.
+  static __device__ __forceinline__ S divided(S value, S count) {
+    if constexpr (sizeof(T) == 2) return __fdividef(value, count);
+    return value / count;
+  }
 
   static __device__ __forceinline__ void run(const Params& params) {
     const RowTeams::Share share = params.teams.of_thread();
@@ -25,9 +31,10 @@ struct Pool : Step<Pool<D>, PoolArgs, D, RowTeams::kThreads> {
     const int row = params.table.order[share.row];
     if (row < 0 || row >= params.out.rows) return;
     const auto for_each = [&](auto visit) {
-      for_each_neighbour(params.table, share.row, params.source.rows, [&](int, int neighbour) {
-        visit(neighbour, columns.load<T>(params.source, neighbour).template as<S>());
-      });
+      for_each_neighbour<kBatch>(
+          params.table, share.row, params.source.rows,
+          [&](int neighbour) { return columns.load<T>(params.source, neighbour); },
+          [&](int, int neighbour, const Run<T>& run) { visit(neighbour, run.template as<S>()); });
     };
     Run<S> result{};
     S(&results)[kRun] = result.values;
@@ -51,14 +58,14 @@ struct Pool : Step<Pool<D>, PoolArgs, D, RowTeams::kThreads> {
       for_each([&](int neighbour, const Run<S>& run) {
         const S count = params.record[neighbour];
 #pragma unroll
-        for (int i = 0; i < kRun; ++i) results[i] += run.values[i] / count;
+        for (int i = 0; i < kRun; ++i) results[i] += divided(run.values[i], count);
       });
     } else {
       int count = 0;
       for_each([&](int, const Run<S>& run) { result += run, ++count; });
       if (params.record && columns.first == 0) params.record[row] = count;
 #pragma unroll
-      for (S& value : results) value /= max(count, 1);
+      for (S& value : results) value = divided(value, max(count, 1));
     }
     if (is_spoilt(params.table)) {
 #pragma unroll

@@ -25,10 +25,11 @@ struct ScalarRows {
               first = col / (int(args.out.cols) / groups) * inputs;
     const T* weights = static_cast<const T*>(filter.data) + col * filter.output_stride;
     S sum = 0;
-    for_each_neighbour(args.table, position, args.features.rows, [&](int tap, int64_t neighbour) {
+    const auto find = [&](int neighbour) { return &element<T>(args.features, neighbour, first); };
+    for_each_neighbour<1>(args.table, position, args.features.rows, find, [&](int tap, int, const T* features) {
       for (int i = 0; i < inputs; ++i) {
-        sum += S(element<T>(args.features, neighbour, first + i)) *
-               S(weights[tap * filter.tap_stride + i * filter.input_stride]);
+        sum +=
+            S(features[i * args.features.col_stride]) * S(weights[tap * filter.tap_stride + i * filter.input_stride]);
       }
     });
     S result[] = {Affine<S>::of(args, col)(sum)};

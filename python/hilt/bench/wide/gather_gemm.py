@@ -13,9 +13,10 @@ from torch import Tensor
 from ...ops.gather_gemm import gather_gemm_scatter
 from ..case import Case
 from ..timing import floor_us, quick_us
-from .dense import DTYPES, precision
+from . import dense
 from .shapes import LAYOUTS, Shape, between, laid_out
 
+DTYPES = {**dense.DTYPES, "fp64": torch.float64}
 # How the output's rows are named. "skewed" gives the row of rank r a share of 1 / r, as words have.
 FORMS = ("unique rows", "repeated rows", "unique rows", "repeated rows", "skewed rows", "weight gradient")
 # Each is the least and the most rows, the least and the most channels, and what those are a multiple of.
@@ -89,6 +90,6 @@ def case(rng: random.Random, shape: Shape, form: str, dtype: str, device: str) -
 def cases(args: argparse.Namespace, device: str = "cuda") -> Iterator[Case]:
     rng = random.Random(args.seed)
     for form in itertools.islice(itertools.cycle(FORMS), args.count):
-        shape, dtype = draw_shape(rng), rng.choice(["bf16", "fp16", *DTYPES])
-        with precision(dtype):
+        shape, dtype = draw_shape(rng), rng.choice(["bf16", "fp16", "bf16", "fp16", *DTYPES])
+        with dense.precision(dtype):
             yield case(rng, shape, form, dtype, device)

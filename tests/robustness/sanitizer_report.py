@@ -4,7 +4,6 @@ import re
 import sys
 from collections import defaultdict
 
-UNWRITTEN = r"Uninitialized __global__ memory read of size {} bytes.*kernel_entry<hilt::{}<"
 # The kernel that was asked for, the finding, and why it is harmless.
 EXPLAINED = [
     (
@@ -12,7 +11,6 @@ EXPLAINED = [
         r"Uninitialized .* by cudaMemcpy source",
         "initcheck misses TMA's stores",
     ),
-    (r"_repack", UNWRITTEN.format(16, "gemm::MmaGemm"), "initcheck counts the bytes that cp.async fills with zeros"),
 ]
 NOT_A_FINDING = r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY|Target application|Error: process|Warning: Error buffer overflow)"
 

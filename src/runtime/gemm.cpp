@@ -49,9 +49,10 @@ void multiply(const Context& context, const Source& source, Scales a, const Quan
   for (int64_t col = 0; col < out.cols; col += b_panels.rows()) {
     for (int64_t row = 0; row < out.rows; row += a_panels.rows()) {
       const int m = a_panels.rows_from(row), n = b_panels.rows_from(col), k = weight.cols;
-      const auto [kernel, options] = gemm::select_plan({m, int64_t{n} << gated, k, a_panels.dtype(), b_panels.dtype(),
-                                                        blocks, gated, fast_accum, gemm::is_tma_output(out)},
-                                                       device);
+      gemm::Problem problem{m,          int64_t{n} << gated,     k, a_panels.dtype(), b_panels.dtype(), blocks, gated,
+                            fast_accum, gemm::is_tma_output(out)};
+      problem.keeps_k_whole = true;
+      const auto [kernel, options] = gemm::select_plan(problem, device);
       gemm::Op::Args args{
           a_panels.at(row), b_panels.at(col), m, n, k, row, col, out.cols, epilogue_at(row, col, a, b, finish, out),
           options};
@@ -68,9 +69,16 @@ Route route_for(const Context& context, DType dtype, bool in_scratch, const Quan
   const bool gated = finish.activation == Activation::Swiglu;
   const bool whole_blocks = !gated || weight.format != Format::Fp8Block2d || out.cols % 128 == 0;
   const int m = std::min(out.rows, gemm::kMaxExtent), k = weight.cols;
-  return gemm::route_of({m, std::min(out.cols, gemm::kMaxExtent) << gated, k, dtype, weight.values.dtype,
-                         gemm::scales_of(weight).blocks, gated, false, gemm::is_tma_output(out)},
-                        in_scratch, whole_blocks, device_of(context));
+  const gemm::Problem whole{m,
+                            std::min(out.cols, gemm::kMaxExtent) << gated,
+                            k,
+                            dtype,
+                            weight.values.dtype,
+                            gemm::scales_of(weight).blocks,
+                            gated,
+                            false,
+                            gemm::is_tma_output(out)};
+  return gemm::route_of({whole, in_scratch, whole_blocks}, device_of(context));
 }
 
 // Family sm80 has no FP8 tensor cores. fp32 block scales would be rounded if they were applied while decoding.
@@ -138,7 +146,8 @@ void scaled_gemm(const Context& context, const QuantizedMatrix& a, const Quantiz
   const bool direct = multiplies_directly(a, b);
   if (!direct && try_block_scaled(context, a, b, finish, out)) return;
   const bool decodes = !direct || widens_in_registers(context, a, b);
-  const Route route = decodes ? route_for(context, DType::BF16, true, b, finish, out) : Route{};
+  const Route route =
+      decodes ? route_for(context, direct ? a.values.dtype : DType::BF16, !direct, b, finish, out) : Route{};
   if (direct && !route.decodes_ahead)
     return multiply(context, a.values, gemm::scales_of(a), b, finish, out, fast_accum);
   multiply(context, a, gemm::scales_of(a), b, finish, out, false, route);

@@ -1,4 +1,4 @@
-// The constants, in microseconds, are fitted to timings of these kernels on 350 shapes on an H100.
+// The constants, in microseconds, are fitted to timings of these kernels on 400 shapes on an H100.
 #include "runtime/gemm_decoding_model.hpp"
 
 #include <algorithm>
@@ -19,11 +19,13 @@ int most_resident(const Op::Traits& kernel) {
   return std::max(2, 65536 / threads / (like <= 16 ? 80 : like <= 32 ? 96 : 128));
 }
 
-// Warpgroups hide each other's waits for wgmma.
+// Warpgroups hide each other's waits.
 double time_for_each_weight(const Op::Traits& kernel, double warpgroups) {
   const bool fp4 = kernel.b == DType::E2M1;
-  if (kernel.slices()) return (fp4 ? 8.71e-6 : 1.188e-5) + 1.063e-6 * kernel.tile_m;
-  return (fp4 ? 2.761e-5 : 1.826e-5) * (1 + 0.339 / warpgroups / warpgroups) + 1.66e-7 * kernel.tile_m;
+  const double waits = 1 / warpgroups / warpgroups;
+  if (kernel.slices()) return (fp4 ? 1.029e-5 : 2.239e-5) * (1 + 0.219 * waits) + fp4 * 9.24e-7 * kernel.tile_m;
+  const double decoding = fp4 ? 2.318e-5 : kernel.blocks == Blocks::None ? 1.505e-5 : 1.724e-5;
+  return decoding * (1 + 0.457 * waits) + 1.74e-7 * kernel.tile_m;
 }
 
 // Decoding mostly bounds these kernels, so their time follows the busiest multiprocessor.
@@ -33,22 +35,24 @@ double time_with(const Op::Traits& kernel, const Problem& problem, const Options
   const int resident = std::clamp((kSharedBytes + kReservedBytes) / bytes, 1, most_resident(kernel));
   // Clusters of more than two blocks cannot reach every multiprocessor.
   const double reach = multiprocessors * (split > 4 ? 0.8 : split > 2 ? 0.89 : 1);
-  const double all = tiles_of(kernel, problem, options.width) * split, share = all / reach;
+  const double share = tiles_of(kernel, problem, options.width) * split / reach;
   const double load = std::ceil(share), rounds = std::ceil(load / resident), fill = share / load;
   if (split > 1 && rounds > 1) return INFINITY;  // How such clusters pack is too hard to foresee.
-  const double uneven = kernel.loops() || load == 1 ? 0 : 0.182 * (load - share);
-  const double blocks = load - uneven + (split > 2 ? 0.209 * std::pow(fill, 4) : 0);
+  // Blocks that start early gather where there was room, so spare places make the spread less even.
+  const bool shared = load > 1, spare = shared && resident > load;
+  const double blocks = load - 0.087 * (shared && !kernel.loops()) * (load - share) + 0.4 * spare +
+                        (split > 2) * (kernel.slices() ? 0.465 : 0.193) * std::pow(fill, 4);
   const double per_weight = time_for_each_weight(kernel, std::min<double>(load, resident) * kernel.tile_n / 64);
   const double stage =
       options.width * row_bytes(kernel.b, kernel.depth) + 2.0 * std::min(tile_m, problem.m) * kernel.depth;
-  const double power = kernel.slices() ? 1 : 1 + 0.146 * fill;  // A busy GPU lowers its clock.
-  const double work = blocks * steps * power * slower(kernel.depth * kernel.tile_n * per_weight, 6.08e-6 * stage);
-  const double waits = slower(1.071 * memory_time(problem), 1.171 * rounds * steps / options.stages);
-  const double through_l2 = 6.9e-8 * all * steps * stage, area = tile_m * kernel.tile_n;
-  const double start = (kernel.loops() ? 1.2 : load >= resident ? 0.526 : 0) + 0.178 * (kernel.blocks != Blocks::None);
-  const double ending = kernel.loops() ? 0.645 + 7.36e-5 * area : 1.8 + 4.44e-5 * area;
-  const double exchange = split > 1 ? 5.19e-5 * tile_m * tile_m + 0.208 * std::log2(split) : 0;
-  return start + slower(slower(work, waits), through_l2) + exchange + rounds * ending;
+  const double power = kernel.slices() ? 1 : 1 + 0.204 * fill;  // A busy GPU lowers its clock.
+  const double work = blocks * steps * power * slower(kernel.depth * kernel.tile_n * per_weight, 6.23e-6 * stage);
+  const double streaming = memory_time(problem) * (1.042 + 0.522 * shared * (1 - fill) + 0.1 * spare);
+  const double waits = slower(streaming, 1.169 * rounds * steps / options.stages), area = tile_m * kernel.tile_n;
+  const double late_start = kernel.loops() ? 1.341 : load < resident ? 0 : kernel.slices() ? 0.219 : 0.585;
+  const double ending = kernel.loops() ? 0.721 + 6.69e-5 * area : 1.812 + 6.31e-5 * area;
+  const double exchange = split > 1 ? 5.32e-5 * tile_m * tile_m + 0.156 * std::log2(split) : 0;
+  return late_start + 0.15 * (kernel.blocks != Blocks::None) + slower(work, waits) + exchange + rounds * ending;
 }
 
 }  // namespace

@@ -14,7 +14,8 @@ namespace {
 
 Estimate estimate_mma(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t tiles = tiles_of(kernel, problem, kernel.tile_n);
-  const double step = 1.4e-4 * kernel.tile_m * kernel.tile_n + 2.7e-3 * (kernel.tile_m + kernel.tile_n);
+  const int area = kernel.tile_m * kernel.tile_n, rows = kernel.tile_m + kernel.tile_n;
+  const double step = kernel.decodes() ? 1.2e-4 * area + 2.3e-3 * rows : 8e-5 * area + 6.3e-3 * rows;
   return {{}, ceil_div(tiles, multiprocessors) * (2 + step * round_up(problem.k, kernel.depth) / 128)};
 }
 
@@ -57,7 +58,8 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int mu
 Estimate estimate_persistent(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const int64_t waves = ceil_div(tiles_of(kernel, problem, kernel.tile_n), multiprocessors);
   const int steps = ceil_div(problem.k, kernel.depth), area = kernel.tile_m * kernel.tile_n;
-  const Options options = multicast_options(kernel, problem, waves);
+  // With block scales, multicast gains nothing.
+  const Options options = kernel.blocks == Blocks::Fp32Tile ? Options{} : multicast_options(kernel, problem, waves);
 
   const double rate = kernel.fast_accum || kernel.a == DType::I8 ? 1.9e-5
                       : kernel.blocks == Blocks::Fp32            ? 2.8e-5

@@ -19,7 +19,8 @@ struct Problem {
   int batch = 1;
   bool a_transposed = false, b_transposed = false;  // Dense along M or N, instead of K.
   bool tf32 = false;                                // fp32 operands may be rounded to 10 bits.
-  bool swappable = false;  // The epilogue is simple enough for Options::swap. Tuning keys leave this out.
+  bool swappable = false;      // The epilogue is simple enough for Options::swap. Tuning keys leave this out.
+  bool keeps_k_whole = false;  // There is no scratch for the sums of parts of K. Tuning keys leave this out too.
 
   auto operator<=>(const Problem&) const = default;
 };

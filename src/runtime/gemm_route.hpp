@@ -13,8 +13,14 @@ struct Route {
   int64_t a_bytes = kScratchBytes, b_bytes = kScratchBytes / 2;  // The most that a panel of each operand may take.
 };
 
-// `whole` is the product of 16-bit tokens and the weight as it is stored. Tokens are `a_in_scratch` if they are copied
-// or decoded first.
-Route route_of(const Problem& whole, bool a_in_scratch, bool can_decode_ahead, const Device& device);
+struct Decodable {
+  Problem whole;      // As one launch that decodes in registers would see it.
+  bool a_in_scratch;  // That launch needs its tokens copied or decoded first.
+  bool can_decode_ahead;
+
+  auto operator<=>(const Decodable&) const = default;
+};
+
+Route route_of(const Decodable& product, const Device& device);
 
 }  // namespace hilt::gemm

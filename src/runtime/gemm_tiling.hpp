@@ -37,7 +37,7 @@ inline int even_width(const Op::Traits& kernel, const Problem& problem, int mult
 // The most parts, up to `wanted`, of which none is empty and whose sums fit in scratch memory.
 inline int parts_for(const Op::Traits& kernel, const Problem& problem, int64_t wanted) {
   constexpr int64_t kMostSums = 8 << 20;
-  if (problem.batch > 1 || problem.gated || problem.k == 0) return 1;
+  if (problem.batch > 1 || problem.gated || problem.keeps_k_whole || problem.k == 0) return 1;
   const int64_t room = kMostSums / problem.m / round_up(problem.n, 4), steps = ceil_div(problem.k, kernel.depth);
   return ceil_div(steps, ceil_div(steps, std::clamp<int64_t>(std::min(wanted, room), 1, kMostParts)));
 }

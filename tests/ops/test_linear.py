@@ -227,3 +227,13 @@ def test_weights_decoded_ahead_give_the_same_product(format, dtype):
 @pytest.mark.parametrize("route", [(None, "mxfp4"), (None, "fp8_row"), ("fp8_row", "fp8_tensor")], ids=str)
 def test_thousands_of_tokens(route):
     assert_exact_linear(*operands(route, 6200, 4200, 4096, "cuda"), integers(4200, device="cuda"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("m", "n", "weight_element"), [(16, 512, "e2m1"), (300, 32768, "e2m1"), (65536, 512, "bf16")])
+def test_a_weight_is_decoded_ahead_only_where_many_tokens_share_it(m, n, weight_element):
+    if hilt.kernels.resolve(torch.cuda.get_device_capability()).family != "sm90":
+        pytest.skip("the other families' choices follow from other estimates")
+    with hilt.kernels.record() as seen:
+        assert_exact_linear(*operands((None, "nvfp4"), m, n, 512, "cuda"))
+    assert seen and all(f" b={weight_element} " in problem for problem in seen)

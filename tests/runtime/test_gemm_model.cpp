@@ -40,7 +40,7 @@ TEST(GemmModel, FewTokensSplitAndManyPersist) {
 }
 
 TEST(GemmModel, DecodingPlansCanLaunchAndTheirClustersRunAtOnce) {
-  for (int tile_m : {16, 64, 128}) {
+  for (int tile_m : {8, 16, 64, 128}) {
     const Op::Traits kernel{Schedule::Split, DType::BF16, DType::E2M1, Blocks::Mx, tile_m, 64, 128, false};
     for (int m : {1, 64, 1 << 30}) {
       for (int n : {1, 2560, 5888, 1 << 30}) {

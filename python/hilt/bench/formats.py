@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..ops.quantize import dequantize, quantize
 from .case import Case
 from .gemm import BF16, SCALE, deep_gemm, over, product_check, scales
 from .shapes import WEIGHT_SETS
-from .timing import copies, floor_us
+from .timing import copies, floor_us, graph_us, quick_us
 
 ROWS = (1, 16, 64, 256, 1024, 8192)
 
@@ -101,7 +102,8 @@ def decoded_cases(formats: Sequence[str], both_sides: bool, args: argparse.Names
                 values = x if isinstance(x, Tensor) else dequantize(x, BF16)
                 peers = {"cuBLAS bf16": over(dense, partial(torch.nn.functional.linear, values))}
                 op = f"{format} {'on both sides' if both_sides else 'weights'}, {band(m, [16, 256])}"
-                yield product_case(op, x, weights, peers, fp8_rate=False)
+                case = product_case(op, x, weights, peers, fp8_rate=False)
+                yield replace(case, timer=quick_us if m > 1024 else graph_us)
 
 
 weight_only_cases = partial(decoded_cases, ("fp8_row", "int8_row", "mxfp8", "mxfp4", "nvfp4"), False)

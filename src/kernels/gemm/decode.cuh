@@ -155,6 +155,11 @@ struct Decoding {
     }
   }
 
+  // For bf16, which holds every such scale exactly.
+  static __device__ __forceinline__ uint32_t with_mx_scale(uint32_t pair, uint32_t code) {
+    return H::times(pair, H::repeat(__float_as_uint(float_scale(code)), true));
+  }
+
   // For FP4 codes that are placed as fp16.
   static __device__ __forceinline__ uint32_t with_rare_scale(uint32_t pair, uint32_t code) {
     return scaled(pair, 1 << Halves<DType::F16>::kFp4Shift, float_scale(code));
@@ -190,8 +195,7 @@ struct Decoding {
     } else if constexpr (kSkipsFp16 ||
                          (H::kBf16 && (kBlocks == Blocks::None || (kBlocks == Blocks::Mx && Fp8Type::kFactor == 1)))) {
       const uint32_t pair = kSkipsFp16 ? H::from_e4m3(bits, high) : scaled(bits, 1, 1);
-      if constexpr (kBlocks == Blocks::None) return pair;
-      return H::times(pair, H::repeat(__float_as_uint(float_scale(code)), true));  // Both are exact in bf16.
+      return kBlocks == Blocks::None ? pair : with_mx_scale(pair, code);
     } else {
       return kBlocks == Blocks::None ? bits : scaled(bits, Fp8Type::kFactor, float_scale(code));
     }

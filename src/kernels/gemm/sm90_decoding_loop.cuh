@@ -18,6 +18,10 @@ class RowDecoder : public Decoding<Config> {
   static constexpr int kWords = scale_words(kBlocks, Config::kDepth) - has_byte_scales(kBlocks);
 
  public:
+  // Between the widest products, a second multiplication costs less than a branch on the scales' range.
+  static constexpr bool kMultipliesTwice = Base::kHasRareScales && Base::H::kBf16 && Config::kTileM > 128;
+  static constexpr bool kHasRareScales = Base::kHasRareScales && !kMultipliesTwice;
+
   // The offset in its tile at which this lane's view starts.
   static __device__ __forceinline__ int start(int row) {
     return swizzled<Config::kRowBytesB>(row, row_bytes(Config::kB, threadIdx.x % 4 * 2));
@@ -62,7 +66,13 @@ class RowDecoder : public Decoding<Config> {
   __device__ __forceinline__ void decode(uint32_t (&pairs)[2], int k) const {
     const int block = k / block_length(kBlocks);
     const uint32_t codes = kWords ? scales_[has_byte_scales(kBlocks) ? block / 4 : block] : 0;
-    if constexpr (Base::kFp4) {
+    if constexpr (kMultipliesTwice) {
+#pragma unroll
+      for (uint32_t& pair : pairs) {
+        pair = Base::H::times(Base::H::place_fp4(pair), Base::H::power_of_two(Base::H::kFp4Shift));
+        pair = Base::with_mx_scale(pair, Base::code_at(codes, block % 4));
+      }
+    } else if constexpr (Base::kFp4) {
 #pragma unroll
       for (uint32_t& pair : pairs) {
         pair = RareScales ? Base::with_rare_scale(Halves<DType::F16>::place_fp4(pair), Base::code_at(codes, block % 4))

@@ -91,11 +91,11 @@ extern const char kKernelFilters[] = "HILT_KERNELS=simulated";
 const Device& device_of(const Context& context) { return devices.at(context.device); }
 std::string damaged_pack_message(int, const std::string& cause) { return cause; }
 
-void quantize(const Context&, const Matrix&, const QuantizedMatrix&, const float*, ScaleRule) {
+void quantize(const Context&, const Matrix&, const QuantizedMatrix&, const float*, ScaleRule, int64_t) {
   fail("the simulated GPU takes only quantized operands");
 }
 
-void dequantize(const Context&, const QuantizedMatrix& in, const Matrix& out) {
+void dequantize(const Context&, const QuantizedMatrix& in, const Matrix& out, int64_t) {
   for (int64_t row = 0; row < out.rows; ++row) {
     for (int64_t col = 0; col < out.cols; ++col) {
       const float scale = from_e8m0(at<uint8_t>(in.scale, row, col / 32));

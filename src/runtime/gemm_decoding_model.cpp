@@ -81,6 +81,8 @@ Estimate estimate_decoding(const Op::Traits& kernel, const Problem& problem, int
       }
     }
   }
+  // The fit does not cover a second tile of eight tokens, which decodes every weight again.
+  if (kernel.tile_m == 8 && problem.m > 8) best.microseconds *= 2;
   return best;
 }
 

@@ -200,6 +200,9 @@ void quantize(const Context& context, const Matrix& all_x, const QuantizedMatrix
   if (kind == Kind::Rows && x.cols > 2 * kShortRow && 2 * x.rows <= device_of(context).multiprocessors) {
     return quantize_long_rows(context, args);
   }
+  if (kind == Kind::Fp8Tensor && is_small(x, 1) && args.out.cols % 16 && !x.empty() && fits_flat(args)) {
+    return run_cast(context, Kind::SaturateFlat, x.dtype, args);
+  }
   if (kind == Kind::Fp8Block2d && is_column_major(x)) {
     args = {.in = x.transposed(), .scale = out.scale.transposed(), .out_transposed = out.values, .batch = args.batch};
   }
@@ -263,6 +266,10 @@ void saturated_cast(const Context& context, const Matrix& all_x, const float* sc
   if (flat && fits_flat(args)) return run_batch(context, Kind::SaturateFlat, x.dtype, args, matrices);
   if (!crosses) return run_batch(context, Kind::Saturate, x.dtype, args, matrices);
   args = {.in = source.transposed(), .static_scale = scale, .out_transposed = out, .batch = args.batch};
+  const bool thin_or_small =
+      std::min(out.rows, out.cols) < cast::kSmallTile || matrices * out.rows * out.cols <= 1 << 21;
+  if ((out.rows | out.cols) % 4 && thin_or_small)
+    return run_batch(context, Kind::SaturateRaggedTransposed, x.dtype, args, matrices);
   run_batch(context, Kind::SaturateTransposed, x.dtype, args, matrices, tile_for(context, x, matrices));
 }
 

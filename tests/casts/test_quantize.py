@@ -51,7 +51,8 @@ def test_division_is_exact_for_every_value(source, dtype):
     x = every_16_bit_value(source, "cuda")
     scales = [0, 1e-45, 1.2e-38, 3e-20, 3 / 448, 1 / 3, 1.9999999, 7, 1e30, 3e38, -1, torch.inf, torch.nan]
     for scale in [*scales, *(torch.rand(20).bfloat16().float() / 448).tolist()]:
-        assert_matches_reference(x, "fp8_tensor", dtype, torch.tensor(float(scale)))
+        for values in (x, x[1:]):
+            assert_matches_reference(values, "fp8_tensor", dtype, torch.tensor(float(scale)))
 
 
 @pytest.mark.gpu
@@ -67,7 +68,7 @@ def test_gpu_equals_reference(format, dtype, source):
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", FORMATS)
 def test_inputs_that_give_each_thread_several_chunks(format):
-    for shape in [(620, 7168), (260, 4200), (16, 14336), (9, 4096), (3, 400_001)]:
+    for shape in [(620, 7168), (260, 4200), (16, 14336), (9, 4096), (3, 400_001), (9000, 48), (2000, 128)]:
         x = varied(*shape, device="cuda")
         assert_restores_as_reference(assert_matches_reference(x, format), torch.bfloat16)
 
@@ -79,12 +80,14 @@ def test_rows_that_start_at_every_offset(format, source):
     for cols in (3, 15, 17, 18, 33, 47, 100, 1027):
         x = varied(35, cols, device="cuda", dtype=source)
         assert_restores_as_reference(assert_matches_reference(x, format), source)
+        if DESCRIPTORS[format].takes_static_scale:
+            assert_matches_reference(x, format, scale=torch.tensor(0.03))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", FORMATS)
 def test_column_major_inputs_of_many_panels(format):
-    for shape in [(700, 2304), (517, 131), (5000, 5), (5, 5000)]:
+    for shape in [(700, 2304), (517, 131), (5000, 5), (5, 5000), (3000, 48)]:
         x = LAYOUTS["transposed"](varied(*shape, device="cuda"))
         q = assert_matches_reference(x, format)
         moved = hilt.QuantizedTensor(LAYOUTS["transposed"](q.data), q.scale, format, q.tensor_scale, cols=shape[1])

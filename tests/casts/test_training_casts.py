@@ -58,7 +58,20 @@ def test_any_shape(device, source, dtype):
 @pytest.mark.parametrize("source", FLOATS)
 @pytest.mark.parametrize(
     "shape",
-    [(2100, 2312), (2051, 2309), (100, 14336), (3, 40000), (70_000, 2, 3), (9, 64, 400), (9, 61, 401), (517, 300)],
+    [
+        (2100, 2312),
+        (2051, 2309),
+        (100, 14336),
+        (3, 40000),
+        (70_000, 2, 3),
+        (9, 64, 400),
+        (9, 61, 401),
+        (517, 300),
+        (30, 9001),
+        (9001, 45),
+        (64, 33001),
+        (33001, 64),
+    ],
 )
 def test_many_tiles_and_long_rows(source, shape):
     x = varied(*shape, device="cuda", dtype=source)

@@ -24,6 +24,7 @@ FLOAT_KERNELS: tuple[Entry, ...] = (
     ("quantize_nvfp4_static", "blocks", "OnePass<{}, cast::Nvfp4Encoder>", PLAIN),
     ("saturate", "blocks", "OnePass<{}, cast::SaturateEncoder>", WRITES_FP8),
     ("saturate_flat", "flat", "SaturateFlat<{}>", WRITES_FP8),
+    ("saturate_ragged_transposed", "ragged_transpose", "SaturateRaggedTransposed<{}>", WRITES_FP8),
     ("quantize_few_rows_and_columns", "rows_and_columns", "FewRowsAndColumns<{}>", WRITES_FP8),
     *(
         (f"{label}_{tile}x{tile}", header, f"{template}<{{}}, {tile}>", families)

@@ -51,7 +51,7 @@ struct Cutlass : Kernel<F, AddImpl::Cutlass, D, Vectors> {
 #pragma unroll
     for (int dim = 0; dim < kRowDims && rest; ++dim) {
       uint64_t index = rest;
-      if (dim < kRowDims - 1) rest = params.dividers[dim].divmod(index, rest);
+      rest = dim < kRowDims - 1 && index >= params.row_sizes[dim] ? params.dividers[dim].divmod(index, rest) : 0;
       a += index * params.a.row_strides[dim];
       b += index * params.b.row_strides[dim];
     }

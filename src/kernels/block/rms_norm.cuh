@@ -56,7 +56,7 @@ struct RmsNorm : Kernel<F, K, D> {
     const Strips& strips = params.strips;
     const int64_t row = strips.group(blockIdx.x);
     Share share = strips.share(row, 0);
-    cast::prefetch_and_wait<kSpread ? 4 : kDepth, T>(params.in, share);
+    cast::prefetch_and_wait<kSpread ? 4 : kDepth, T, A>(params.in, share);
 
     Values x[kDepth], weight[kDepth];
     const auto load = [&](int strip) {

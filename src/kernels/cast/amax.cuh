@@ -15,7 +15,7 @@ struct Amax : Kernel<F, Kind::Amax, D> {
   using Values = Chunk<Float<D>, kChunk>;
 
   static __device__ __forceinline__ void run(const StripParams& params) {
-    prefetch_and_wait<kDepth, Float<D>>(params.in, params.strips.share(blockIdx.x));
+    prefetch_and_wait<kDepth, Float<D>, A>(params.in, params.strips.share(blockIdx.x));
     float largest = 0;
     for (int64_t turn = blockIdx.x, turns = params.strips.blocks(kMaxThreads); turn < turns; turn += gridDim.x) {
       Values held[kDepth];

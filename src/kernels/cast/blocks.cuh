@@ -36,7 +36,7 @@ struct OnePass : Kernel<F, Encoder::kKind, D> {
 
   static __device__ __forceinline__ void run(const StripParams& params) {
     const Share share = params.strips.share(blockIdx.x);
-    prefetch_and_wait<kDepth, Float<D>>(params.in, share);
+    prefetch_and_wait<kDepth, Float<D>, A>(params.in, share);
     Values held[kDepth];
     Values::template load<A>(held, params.in, share);
     encode_share<A>(Encoder(params), held, share, params.strips.depth());
@@ -82,7 +82,7 @@ struct TwoPasses : Kernel<F, Encoder::kDynamicKind, D> {
   static __device__ __forceinline__ void run(const Params& params) {
     int64_t turn = blockIdx.x;
     Share share = params.strips.share(turn);
-    prefetch_and_wait<kDepth, Float<D>>(params.in, share);
+    prefetch_and_wait<kDepth, Float<D>, A>(params.in, share);
     Values held[kDepth];
     float largest = 0;
     while (true) {

@@ -3,56 +3,11 @@
 // A whole, aligned chunk moves as vectors, and any other dense one as shifted units. A strided one is read by element.
 #pragma once
 
-#include "kernels/cast/op.hpp"
+#include "kernels/cast/kernel.cuh"
 #include "kernels/cast/unaligned.cuh"
 #include "kernels/common/floats.cuh"
-#include "kernels/common/launch.cuh"
-#include "kernels/common/strips.cuh"
 
 namespace hilt::cast {
-
-template <Family F, Kind K, DType D = DType::E4M3, int Tile = 0>
-struct Kernel {
-  using Op = cast::Op;
-  static constexpr Family kFamily = F;
-  static constexpr Op::Traits kTraits{K, D, Tile};
-};
-
-struct StripParams : Op::Args {
-  Strips strips;
-};
-
-// For a kernel in which `lanes` neighbouring threads must share a row. In a column-major matrix few others do.
-inline Strips strips_of(const Matrix& in, int64_t cols, int chunk, int depth, int lanes = 1) {
-  if (!is_column_major(in)) return Strips(in.rows, cols, chunk, depth, lanes);
-  return Strips(in.rows, cols, chunk, depth, lanes, std::max(lanes, 2)).downwards();
-}
-
-template <class T>
-__device__ __forceinline__ T* element(const Matrix& matrix, int64_t row, int64_t col) {
-  return static_cast<T*>(matrix.data) + row * matrix.row_stride + col * matrix.col_stride;
-}
-
-// Lets the next kernel start, and waits for the one before. Meanwhile a block that may have started early asks L2 for
-// the chunks that it will load, which is safe even if that kernel is still writing them.
-template <int Depth, class T, class Has>
-__device__ __forceinline__ void prefetch_and_wait(const T* first, int64_t step, Has has) {
-  release_next_kernel();
-#if __CUDA_ARCH__ >= 900
-  constexpr int kEarlyBlocks = 1024;
-  if (blockIdx.x < kEarlyBlocks) {
-#pragma unroll 1
-    for (int i = 0; i < Depth && has(i); ++i) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i * step));
-  }
-#endif
-  wait_for_previous_kernel();
-}
-
-template <int Depth, class T>
-__device__ __forceinline__ void prefetch_and_wait(const Matrix& matrix, const Share& share) {
-  prefetch_and_wait<Depth>(element<T>(matrix, share.row, share.col), share.step * matrix.col_stride,
-                           [&](int i) { return share.has(i); });
-}
 
 // The elements of larger magnitude in two words of packed floats, with any signs. NaN wins.
 template <class T>
@@ -85,28 +40,6 @@ __device__ __forceinline__ float unpack(uint32_t word, int i) {
   }
 }
 
-// Most kernels are compiled for the first two, so that the usual case pays no registers or instructions for the others.
-enum class Access {
-  Regular,  // Every chunk is whole and aligned.
-  Any,
-  Spread,  // Any, by Chunk::load_spread.
-};
-
-// Whether a matrix is Regular for chunks of this many elements.
-inline bool is_regular(const Matrix& matrix, int chunk) {
-  const int size = size_of(matrix.dtype);
-  const int64_t row_bytes = matrix.rows > 1 ? matrix.row_stride * size : 0;
-  return matrix.col_stride == 1 && matrix.cols % chunk == 0 &&
-         rows_aligned(matrix.data, row_bytes, std::min(chunk * size, 16));
-}
-
-// Launches a kernel that is compiled for Regular access, or its twin, Kernel::ForAny.
-template <class Kernel, class Params>
-cudaError_t launch_for(bool regular, const Grid& grid, const Params& params, const Queue& queue) {
-  if (regular) return launch_kernel<Kernel>(grid, params, queue);
-  return launch_kernel<typename Kernel::ForAny>(grid, params, queue);
-}
-
 template <class T, int N = 8>
 struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
   static constexpr int kBytes = N * sizeof(T);
@@ -137,6 +70,14 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
       }
       return;
     }
+    if (sizeof(T) == 1 && Depth <= 4 &&
+        matrix.col_stride != 1) {  // Bytes are too few unless all are in flight together.
+#pragma unroll
+      for (int i = 0; i < Depth; ++i) {
+        chunks[i] = load_elements(first + i * step, matrix.col_stride, [&](int j) { return j < count(i); });
+      }
+      return;
+    }
     uint32_t by_element = ~0u;  // A bit for each chunk.
     if constexpr (kBytes >= 4) {
       if (matrix.col_stride == 1) by_element = load_covers(chunks, matrix, first, step, count);
@@ -150,9 +91,7 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
 
   template <Access A = Access::Any, int Depth>
   static __device__ __forceinline__ void load(Chunk (&chunks)[Depth], const Matrix& matrix, const Share& share) {
-    const int64_t stride = A == Access::Regular ? 1 : matrix.col_stride;
-    const T* first = static_cast<const T*>(matrix.data) + share.row * matrix.row_stride + share.col * stride;
-    load<A>(chunks, matrix, first, share.step * stride, share.span % N == 0,
+    load<A>(chunks, matrix, first_of<T, A>(matrix, share), share.step * stride_of<A>(matrix), share.span % N == 0,
             [&](int i) { return share.span - i * share.step; });
   }
 
@@ -181,6 +120,18 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
         scatter(*this, target, count);
       }
     }
+  }
+
+  // Element i reads as zero unless has(i).
+  template <class Has>
+  static __device__ __forceinline__ Chunk load_elements(const T* source, int64_t stride, Has has) {
+    Chunk chunk{};
+#pragma unroll
+    for (int i = 0; i < N; ++i, source += stride) {
+      const uint32_t bits = has(i) ? *reinterpret_cast<const Bits*>(source) : 0;
+      chunk.words[i / kPerWord] |= bits << 8 * sizeof(T) * (i % kPerWord);
+    }
+    return chunk;
   }
 
   // For a share of single elements, which one chunk then holds. Any strides and alignment cost the same.
@@ -227,17 +178,6 @@ struct alignas(std::min<size_t>(N * sizeof(T), 16)) Chunk {
 #pragma unroll
     for (int i = 0; i < Depth; ++i) covers[i].unpack(chunks[i].words, first + i * step, bytes(i));
     return left_out;
-  }
-
-  template <class Has>
-  static __device__ __forceinline__ Chunk load_elements(const T* source, int64_t stride, Has has) {
-    Chunk chunk{};
-#pragma unroll
-    for (int i = 0; i < N; ++i, source += stride) {
-      const uint32_t bits = has(i) ? *reinterpret_cast<const Bits*>(source) : 0;
-      chunk.words[i / kPerWord] |= bits << 8 * sizeof(T) * (i % kPerWord);
-    }
-    return chunk;
   }
 
   template <class Has>

@@ -34,7 +34,7 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
     const bool narrow = params.scale.data && params.scale.dtype != DType::F32;
     const char* first = narrow ? element<char>(params.scale, row, col)
                                : reinterpret_cast<char*>(element<float>(params.scale, row, col));
-    prefetch_and_wait<kDepth, uint8_t>(params.in, packed);
+    prefetch_and_wait<kDepth, uint8_t, A>(params.in, packed);
 
     Bytes held[kDepth];
     Bytes::template load<A>(held, params.in, packed);
@@ -75,7 +75,8 @@ struct Dequantize : Kernel<F, Kind::Dequantize, D> {
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.out.rows, args.out.cols);
     const FormatTraits traits = traits_of(args.format);
-    const int lanes = std::max(traits.block_cols / kChunk, 1);  // So that steps are whole blocks.
+    // Steps are whole blocks, unless a row has only one.
+    const int lanes = cols > traits.block_cols ? std::max(traits.block_cols / kChunk, 1) : 1;
     const bool single = is_column_major(args.in) && lanes > 4;
     const int depth = std::max(Strips::depth_for(rows * cols / kChunk, kDepth, 2 * queue.multiprocessors), 2);
     const Strips strips = strips_of(args.in, cols, kChunk, single ? 1 : depth, single ? 1 : lanes);

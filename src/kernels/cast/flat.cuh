@@ -6,7 +6,7 @@
 
 #include <cutlass/fast_math.h>
 
-#include "kernels/cast/scaling.cuh"
+#include "kernels/cast/encoders.cuh"
 
 namespace hilt::cast {
 
@@ -60,14 +60,22 @@ struct FlatKernel : Kernel<F, K, D> {
   }
 };
 
+// With a tensor scale to write, this is the static fp8_tensor quantizer, which divides.
 template <Family F, DType D>
 struct SaturateFlat : FlatKernel<SaturateFlat<F, D>, F, Kind::SaturateFlat, D> {
   static __device__ __forceinline__ void run(FlatParams params) {
     params.skip(blockIdx.y);
     const FlatShare share(params);
     prefetch_and_wait<1>(&share.at<Float<D>>(params.in, 0), 0, [](int) { return true; });
-    const Multiplier multiply{*params.static_scale};
-    const Floats<FlatShare::kDepth> scaled([&](int i) { return multiply(share.at<Float<D>>(params.in, i)); });
+    const float given = *params.static_scale;
+    Floats<FlatShare::kDepth> scaled([&](int i) -> float { return share.at<Float<D>>(params.in, i); });
+    if (params.tensor_scale) {
+      const Divider divide(checked_scale(given));
+      publish_tensor_scale(params, checked_scale(given));
+      for (float& value : scaled.values) value = divide.saturating(value);
+    } else {
+      for (float& value : scaled.values) value = Multiplier{given}(value);
+    }
     const uint32_t bytes = scaled.to_fp8(params.out.dtype).words[0];
     share.store<uint8_t>(params.out, [&](int i) { return bytes >> 8 * i; });
   }

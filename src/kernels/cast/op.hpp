@@ -19,6 +19,7 @@ enum class Kind {
   Nvfp4Dynamic,
   Saturate,
   SaturateTransposed,
+  SaturateRaggedTransposed,
   SaturateFlat,
   ClearMaxima,
   LineMaxima,

@@ -20,7 +20,7 @@ struct QuantizeRows : Kernel<F, Kind::Rows, D> {
   static __device__ __forceinline__ void quantize(const Op::Args& args, const Strips& strips) {
     const int64_t row = strips.group(blockIdx.x);
     Share share = strips.share(row, 0);
-    prefetch_and_wait<kDepth, Float<D>>(args.in, share);
+    prefetch_and_wait<kDepth, Float<D>, A>(args.in, share);
 
     Values held[kDepth];
     float largest = 0;

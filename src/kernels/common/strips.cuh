@@ -55,6 +55,7 @@ class Strips {
   __device__ __forceinline__ Share share(int64_t block) const {
     const uint64_t index = group(block);
     if (rows_ == 1) return share(0, index);
+    if (per_row_ == 1) return share(index, 0);
     const uint64_t strip = index >> panel_log2_, panel = strip / per_row_;
     return share(index + ((panel - strip) << panel_log2_), strip - panel * per_row_);
   }

@@ -45,7 +45,7 @@ struct KeyedUniform {
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.out.rows, args.out.cols);
-    const int depth = Strips::depth_for(rows * cols / kChunk, kDepth, queue.multiprocessors);
+    const int depth = std::clamp<int64_t>(rows * cols / kChunk / (1024 * queue.multiprocessors), 1, kDepth);
     const Strips strips(rows, cols, kChunk, depth, std::min<int64_t>(ceil_div(cols, kChunk), 8));
     return launch_kernel<KeyedUniform>({strips.blocks(kMaxThreads), kMaxThreads}, Params{args, strips}, queue);
   }

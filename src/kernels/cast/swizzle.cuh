@@ -8,6 +8,16 @@
 
 namespace hilt::cast {
 
+struct ScalePosition {
+  int64_t row, col;
+};
+
+// Where the first of a swizzled word's four scales lies in the logical layout, whose rows have `blocks` scales.
+constexpr ScalePosition unswizzled(uint32_t tile, uint32_t word, int64_t blocks) {
+  const uint32_t tiles_across = ceil_div(blocks, 4);
+  return {int64_t{tile / tiles_across} * 128 + word % 4 * 32 + word / 4, int64_t{tile % tiles_across} * 4};
+}
+
 template <Family F, Kind K>
 struct Swizzle : Kernel<F, K> {
   static constexpr int kTiles = 8, kTileBytes = 512;
@@ -18,9 +28,9 @@ struct Swizzle : Kernel<F, K> {
 
   static __device__ __forceinline__ void run(const Op::Args& args) {
     const Matrix& logical = kForwards ? args.in : args.out;
-    const uint32_t tiles_across = ceil_div(logical.cols, 4);
     const uint32_t tile = blockIdx.x * kTiles + threadIdx.x % kTiles, line = threadIdx.x / kTiles;
-    const int64_t row = int64_t{tile / tiles_across} * 128 + line, col = int64_t{tile % tiles_across} * 4;
+    const ScalePosition position = unswizzled(tile, 4 * line, logical.cols);
+    const int64_t row = position.row, col = position.col;
     const int64_t swizzled = int64_t{tile} * kTileBytes + line * sizeof(Square);
     const auto has = [&](int i) { return row + 32 * i < logical.rows; };
     release_next_kernel();

@@ -17,7 +17,7 @@ bool collective_can_run(const Op::Traits& kernel, const Problem& problem) {
 }
 
 bool is_worth_choosing(const Op::Traits& kernel, Family family, const Problem& problem) {
-  if (uses_fp64(kernel, family)) return !problem.tf32;
+  if (kernel.in_fp64) return !problem.tf32;
   if (kernel.schedule != Schedule::Collective) return true;
   // Few tokens only stream the weights, which the portable kernels do with more blocks and no swizzling of scales.
   return family >= Family::Sm100 && problem.m > 32 && problem.k >= 256;

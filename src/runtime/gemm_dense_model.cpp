@@ -1,4 +1,4 @@
-// The constants, in microseconds, are fitted to timings of these kernels on about 1000 shapes on an H100. The fit
+// The constants, in microseconds, are fitted to timings of these kernels on about 2000 shapes on an H100. The fit
 // favours ranking them rightly over predicting their times.
 #include "runtime/gemm_dense_model.hpp"
 
@@ -46,25 +46,37 @@ struct Spread {
   double other_kernels_time() const {
     const double turned = bytes_of((a_transposed && !has_a_panels()) * rows + (b_transposed && !has_b_panels()) * cols);
     const bool in_parts = kernel.leaves_parts() && options.split > 1;
-    return (turned ? 0.889 + 7.86e-7 * turned : 0) + (in_parts ? 1.2 + 6.83e-7 * options.split * rows * cols : 0);
+    return (turned ? 0.955 + 6.58e-7 * turned : 0) + (in_parts ? 0.947 + 9.92e-7 * options.split * rows * cols : 0);
   }
 
-  // Of a wgmma kernel, given one block's step on the tensor cores and how much slower than its best it streams memory.
-  double loop_time(double products, double streaming) const {
-    const bool is_split = kernel.schedule == Schedule::Split;
-    const bool through_registers = kernel.a == DType::F32 && (is_split ? has_b_panels() : has_a_panels());
-    const double tall = std::min<int64_t>(rows, kernel.tile_m),
-                 wide = round_up(width, has_b_panels() ? kernel.depth : 1);
-    // Loads that do not start on lines of L2 cost more.
-    const double loads = tall + wide * (has_b_panels() && width % kernel.depth ? 2.16 : 1);
-    const double from_l2 = (tall / options.cluster_n + wide / options.cluster_m) * (problem.k % kernel.depth ? 1.5 : 1);
-    const double tensor_cores = products * (1 + 0.24 * through_registers) * (1 + 0.353 * fill);
-    const double step = slower(slower(tensor_cores, 1.07e-3 * loads), is_split ? 0 : 0.211) + 1.41e-4 * from_l2 * fill;
+  // Of a wgmma kernel, given one block's step on the tensor cores, the least that its pipeline's depth allows for all
+  // waves of a step, and how much slower than its best it streams memory.
+  double loop_time(double products, double latency, double streaming) const {
+    const int line = kernel.depth;
+    const double tall = std::min<int64_t>(rows, kernel.tile_m), wide = round_up(width, has_b_panels() ? line : 1);
+    // Each panel is a request of its own, and TMA is slow to fill one that memory does not.
+    const double a_panels = has_a_panels() * (17.3 * kernel.tile_m / line + 2.09 * std::max(0.0, line - 1.0 * rows));
+    const double b_panels = has_b_panels() * wide * (17.3 / line + (width % line ? 0.145 : 0));
+    // Lines that straddle those of L2 cost more.
+    const auto from_l2 = [&](double lines, bool in_panels, int64_t side) {
+      return lines * (in_panels ? (side % line ? 4.75 : 1) : (problem.k % line ? 3.23 : 1));
+    };
+    const double traffic = from_l2(tall / options.cluster_n, has_a_panels(), rows) +
+                           from_l2(wide / options.cluster_m, has_b_panels(), cols | width);
+    // A lone warpgroup leaves the tensor cores idle while it fills its registers.
+    const bool stalls = kernel.a == DType::F32 && kernel.can_swap() && has_a_panels() && kernel.tile_m == 64;
+    const double tensor_cores = products * (1 + 0.653 * stalls) * (1 + 0.859 * fill);
+    const double step = slower(tensor_cores, 1.13e-3 * (tall + wide + a_panels + b_panels)) + 4.3e-5 * traffic * fill;
+    // The share of each operand's loads that repeat another cluster's.
+    double a_again = 1 - 1.0 / ceil_div(cols, width * options.cluster_n),
+           b_again = 1 - 1.0 / ceil_div(rows, kernel.tile_m * options.cluster_m);
+    if (options.swap) std::swap(a_again, b_again);
     const double a_bytes = bytes_of(problem.m), out_bytes = 1.0 * problem.batch * rows * cols * size_of(problem.a);
-    const double bytes = bytes_of(problem.n) + a_bytes * (0.509 + 0.219 * (a_bytes > 24e6)) + 0.311 * out_bytes;
-    const bool rereads = problem.m > (options.swap ? kernel.tile_n : kernel.tile_m);
-    const double memory = bytes / 3.43e6 * (1 + 0.0401 * (1 - fill) + 0.25 * rereads + streaming);
-    return slower(slower(steps * waves * step, 5.53e-6 * blocks * steps * from_l2), memory);
+    const double a_misses = 0.341 + 0.497 * (a_bytes > 24e6);  // L2 holds much of a smaller one.
+    const double bytes =
+        bytes_of(problem.n) * (1 + 0.584 * b_again) + a_bytes * a_misses * (1 + 0.767 * a_again) + 0.491 * out_bytes;
+    const double memory = bytes / 3.31e6 * (1 + 0.285 * (1 - fill) + streaming);
+    return slower(slower(steps * slower(waves * step, latency), 4.34e-6 * blocks * steps * traffic), memory);
   }
 };
 
@@ -79,14 +91,17 @@ Estimate estimate_split(const Op::Traits& kernel, const Problem& problem, int wi
   const int reach = split > 2 ? multiprocessors * (alone ? 28 : 30) / 33 : multiprocessors;
   const Options shape{.split = split, .width = width};
   const Spread spread(kernel, problem, shape, reach, multiprocessors);
+  Options options = split_options(kernel, width, split, spread.blocks, spread.steps, alone, multiprocessors);
+  if (spread.has_b_panels() && !alone)
+    options.stages = std::min(options.stages, 8);  // More stream a row-major b slower.
   const int64_t rounds = alone ? spread.waves : ceil_div(spread.waves, 2);
-  const double area = spread.area(), streaming = 0.027 * (kernel.tile_n > 64 && !spread.has_b_panels());
-  const double loop = spread.loop_time(6.43e-6 * kernel.tile_n * (kernel.tile_m + 198), streaming);
-  const double ending = 7.59e-3 * kernel.tile_m * rounds / split + 0.73 * spread.waves;
-  const double exchange = (split > 1) * (4.09e-3 + 1.43e-4 * area) + (split > 2) * 8.26e-5 * area * (1 + spread.fill) +
-                          0.0574 * std::log2(split);
-  return {split_options(kernel, width, split, spread.blocks, spread.steps, alone, multiprocessors),
-          0.807 + 0.706 * alone + loop + ending + exchange + spread.other_kernels_time()};
+  const double area = spread.area(), streaming = 0.139 * (kernel.tile_n > 64 && !spread.has_b_panels());
+  const double products = 1.77e-5 * kernel.tile_n * std::max<double>(kernel.tile_m, 60.9);
+  const double loop = spread.loop_time(products, rounds * 0.386 / options.stages, streaming);
+  const double ending = spread.waves * (0.432 + 9.33e-5 * area / split);
+  const double exchange =
+      area * ((split > 1) * 1.37e-4 + (split > 2) * 6.28e-5 * (1 + spread.fill)) + 0.135 * std::log2(split);
+  return {options, 1.09 + 0.582 * alone + loop + ending + exchange + spread.other_kernels_time()};
 }
 
 Estimate estimate_in_clusters(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
@@ -111,47 +126,51 @@ Estimate estimate_in_clusters(const Op::Traits& kernel, const Problem& problem, 
 double persistent_time(const Spread& spread) {
   const Options& options = spread.options;
   const double stored = spread.area() * (options.split > 1 ? 4 : size_of(spread.problem.a));
-  const double ending = spread.waves * (0.0138 + (1.93e-5 + 3e-6 * options.swap) * stored) +
-                        (1.13e-5 + 3e-6 * options.swap) * stored * spread.fill;
-  return 1.49 + 0.528 * (options.cluster_m * options.cluster_n > 1) + spread.loop_time(1.35e-5 * spread.area(), 0.163) +
-         ending;
+  const double ending =
+      spread.waves * (0.138 + (1.93e-5 + 7.81e-6 * options.swap) * stored) + 1.37e-5 * stored * spread.fill;
+  // A narrow wgmma is bound by reading its tall operand.
+  const double products = 1.01e-5 * spread.kernel.tile_m * std::max<double>(spread.kernel.tile_n, 83.4);
+  return 1.7 + 0.189 * (options.cluster_m * options.cluster_n > 1) + spread.loop_time(products, 0, 0.0928) + ending;
 }
 
 double mma_time(const Spread& spread) {
   const Op::Traits& kernel = spread.kernel;
-  const double step = 1.4e-4 * spread.area() + 2.7e-3 * (kernel.tile_m + kernel.tile_n);
-  return spread.waves * (2 + step / 3 * spread.steps * row_bytes(kernel.b, kernel.depth) / 128);
+  const double pace = kernel.b == DType::F32 && !kernel.fast_accum ? 5 : 1;
+  const double line = pace * (1.4e-4 * spread.area() + 2.7e-3 * (kernel.tile_m + kernel.tile_n)) / 3;
+  return spread.waves * (2 + line * spread.steps * row_bytes(kernel.b, kernel.depth) / 128);
 }
 
-// Arithmetic bounds fp32, so its time follows the busiest multiprocessor and the warps that take turns there.
-double fp32_time(const Spread& spread) {
+// Arithmetic bounds these kernels, so their time follows the busiest multiprocessor and the warps that take turns
+// there.
+double fp64_time(const Spread& spread) {
   const Op::Traits& kernel = spread.kernel;
   const Problem& problem = spread.problem;
   const double area = spread.area();
   const bool eight_warps = area > 8192 || kernel.depth == 64;
   const int resident = eight_warps ? 1 : area > 4096 ? 2 : 3;
   const double warps = (eight_warps ? 8 : 4) * std::min<int64_t>(spread.waves, resident);
-  const double blocks = spread.waves * (spread.waves > 1 ? 1 - 0.439 * (1 - spread.fill) : 1);
   const double depth =
       spread.options.split > 1 ? spread.steps * kernel.depth : round_up(problem.k, kernel.depth > 32 ? 32 : 8);
-  const double lines = kernel.tile_m + kernel.tile_n * (1 + 0.242 * problem.b_transposed);
-  const double loop = blocks * depth * (3.06e-6 * area + 2.99e-5 * lines) * (1 + 4.31 / warps);
-  return 1.51 + area * (4.75e-5 * ceil_div(spread.waves, resident) + 7.4e-5 * spread.waves) +
-         slower(loop, spread.bytes_of(problem.n) / 2.84e6);
+  const double lines = kernel.tile_m + kernel.tile_n * (1 + 1 * problem.b_transposed);
+  const double loop = spread.waves * depth * (2.79e-6 * area + 2.32e-5 * lines) * (1 + 4.33 / warps);
+  const double through_l2 = 6.9e-7 * spread.blocks * depth * (kernel.tile_m + kernel.tile_n);
+  return 1.69 + 1.82e-4 * area * ceil_div(spread.waves, resident) +
+         slower(slower(loop, through_l2), spread.bytes_of(problem.n) / 2.63e6);
 }
 
 Estimate estimate_in_parts(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {
   const bool is_persistent = kernel.schedule == Schedule::Persistent;
-  const auto time_of = is_persistent                                  ? persistent_time
-                       : kernel.b == DType::F32 && !kernel.fast_accum ? fp32_time
-                                                                      : mma_time;
+  const auto time_of = is_persistent ? persistent_time : kernel.in_fp64 ? fp64_time : mma_time;
   Estimate best{{}, INFINITY};
   const auto consider = [&](Options options) {
     const Spread spread(kernel, problem, options, multiprocessors, multiprocessors);
     keep_faster(best, {options, time_of(spread) + spread.other_kernels_time()});
   };
+  consider({});
   const int64_t tiles = tiles_of(kernel, problem, kernel.tile_n);
-  for (int halves : {0, 1, 2, 4}) consider({.split = parts_for(kernel, problem, halves * multiprocessors / 2 / tiles)});
+  for (int blocks : {multiprocessors / 2, multiprocessors, 2 * multiprocessors}) {
+    if (blocks >= 2 * tiles) consider({.split = parts_for(kernel, problem, blocks / tiles)});
+  }
   if (!is_persistent) return best;
   if (problem.swappable) consider({.swap = 1});
   const Options alone = best.options;

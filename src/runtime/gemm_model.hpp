@@ -4,7 +4,6 @@
 #include <compare>
 
 #include "kernels/gemm/op.hpp"
-#include "kernels/pack.hpp"
 
 namespace hilt::gemm {
 
@@ -26,10 +25,6 @@ struct Problem {
 };
 
 constexpr int kMostParts = 1024;
-
-constexpr bool uses_fp64(const Op::Traits& kernel, Family family) {
-  return family == Family::Sm90 && kernel.schedule == Schedule::Mma;
-}
 
 struct Estimate {
   Options options;

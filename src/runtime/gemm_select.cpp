@@ -74,6 +74,9 @@ Plan tuned_plan(const Problem& problem, const Device& device) {
     const Kernel<Op>* kernel = kernel_named(request.name, device);
     if (!kernel || (request.option("swap", 0) && !problem.swappable)) continue;
     std::erase_if(request.options, [](const auto& option) { return !option_named(option.first); });
+    // An entry's clusters hold for one way to lay out the tiles: the plain one, unless it names another.
+    request.options.try_emplace("swap", 0);
+    if (kernel->traits().leaves_parts()) request.options.try_emplace("split", 1);
     try {
       require(can_run(kernel->traits(), problem), request.name, " cannot run it");
       const Plan plan = plan_with(request.options, *kernel, problem, device.multiprocessors);
@@ -93,7 +96,7 @@ bool has_fast_fp64(const Device& device) {
 Plan trusted_plan(const Problem& problem, const Device& device) {
   std::vector<Kernel<Op>> kernels = kernels_of<Op>(device);
   std::erase_if(kernels, [&](Kernel<Op> each) {
-    if (uses_fp64(each.traits(), each.row->family) && !has_fast_fp64(device)) return true;
+    if (each.traits().in_fp64 && !has_fast_fp64(device)) return true;
     return !is_worth_choosing(each.traits(), each.row->family, problem);
   });
   const Plan plan = best_plan(problem, kernels, device.multiprocessors);

@@ -12,7 +12,7 @@ constexpr int kSharedBytes = 227 * 1024;
 constexpr int kHalfSharedBytes = 113 * 1024;  // Leaves room for the next kernel's block, which then starts early.
 
 // Two limits that hide each other only in part.
-inline double slower(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
+inline double slower(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
 inline double memory_time(const Problem& p) {
   return p.batch * (1.0 * p.n * row_bytes(p.b, p.k) + 1.0 * p.m * row_bytes(p.a, p.k) + 2.0 * p.m * p.n) / 3.34e6;

@@ -267,6 +267,25 @@ def test_rows_may_start_and_end_on_any_byte(dtype):
         assert_exact_gemm(a[..., skip:], b.mT.contiguous().mT[:, skip:])
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("m", "n"), [(1, 3), (70, 101), (200, 136)])
+def test_a_long_sum_into_a_small_output_has_every_epilogue(device, dtype, m, n):
+    a, b, c = operands(m, n, 20_001, device, dtype)
+    assert_exact_gemm(a, b, c, alpha=2, beta=-3)
+    assert_exact_gemm(a.t().contiguous().t(), b, c[0], alpha=-1, beta=1, out_dtype=torch.float32)
+    assert_exact_linear(a, b.t(), integers(n, device=device), "relu", c, dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("m", "n"), [(788, 4096), (5000, 200), (1101, 1001)])
+def test_a_bias_reaches_its_columns_however_the_tiles_lie(device, dtype, m, n):
+    a, b, c = operands(m, n, 64, device, dtype)
+    for tf32 in (False, True):
+        with tf32_allowed(tf32):
+            assert_exact_gemm(a, b, c[:, 0].repeat(30)[: 2 * n : 2], alpha=2, beta=1)
+            assert_exact_linear(a, b.t(), c[0], "relu", None, dtype)
+
+
 def test_the_gradient_of_a_broadcast_operand_is_rounded_once(device):
     """Each matrix of the batch gives 257, which bf16 does not hold. Their sum, 771, rounds to 772."""
     a = torch.ones(3, 1, 257, 8, dtype=torch.bfloat16, device=device)

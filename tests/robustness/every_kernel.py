@@ -96,7 +96,10 @@ def run_product(kernel, lean):
         problems = quantized_products(a, *re.fullmatch(r"(e\dm\d|i8)(\w*)", b).groups(), kernel.fast_accum, *sizes)
     if schedule == "collective":  # It writes no fp32.
         problems = problems[:1]
-    for problem, options in zip(problems, OPTIONS.get(schedule, [{}]) * 2, strict=False):
+    trials = list(zip(problems, OPTIONS.get(schedule, [{}]) * 2, strict=False))
+    if a == b and a in PLAIN and schedule == "persistent" and not lean:
+        trials.append((problems[0], {"split": 1, "swap": 1}))
+    for problem, options in trials:
         with hilt.kernels.force(name, **options), tf32_allowed(a == "tf32"):
             problem.check()
 
@@ -181,11 +184,11 @@ def problems_of(label, lean):
     label, dtype = (label.removesuffix(f"_{suffix}"), DTYPES[suffix]) if suffix in DTYPES else (label, torch.float32)
     if label.startswith("sparse"):
         return sparse_problems(label, dtype, lean)
-    if label == "repack_rows":  # The last row ends at an odd address.
-        return [Problem(lambda a: hilt.gemm(a[:, 1:], a[:, :-1].t()), integers(37, 65, device="cpu", dtype=torch.int8))]
-    if label in REPACKED:
-        a = integers(37, 150, device="cpu", dtype=REPACKED[label])
-        return [Problem(lambda a: hilt.gemm(a[:, ::3], a[:, 2::3].t()), a)]
+    if label in REPACKED:  # Strided rows, and dense ones of which the last ends at an odd address.
+        a = integers(37, 651, device="cpu", dtype=REPACKED[label])
+        return [Problem(lambda a: hilt.gemm(a[:, :-1:2], a[:, -325:].t()), a)]
+    if label == "sum_parts":
+        return [Problem(hilt.gemm, *(integers(*shape, device="cpu") for shape in ((19, 40_000), (40_000, 21))))]
     if label == "gate":
         return [gated_mlp(dtype)]
     if label.startswith("rms_norm"):

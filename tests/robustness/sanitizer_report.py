@@ -4,14 +4,9 @@ import re
 import sys
 from collections import defaultdict
 
-# The kernel that was asked for, the finding, and why it is harmless.
-EXPLAINED = [
-    (
-        r"_gemm_.*_(persistent_|collective_|split_\d{3}x)",
-        r"Uninitialized .* by cudaMemcpy source",
-        "initcheck misses TMA's stores",
-    ),
-]
+# initcheck does not see TMA's stores, so it blames whatever reads the output of a kernel that uses them.
+STORES_BY_TMA = r"_gemm_.*_(persistent_|collective_|split_\d{3}x)"
+READ_BACK = r"Uninitialized .*( by cudaMemcpy source|kernel_entry<hilt::gemm::SumParts<)"
 NOT_A_FINDING = r"=+ (COMPUTE-SANITIZER|\w+ SUMMARY|Target application|Error: process|Warning: Error buffer overflow)"
 
 

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include <cmath>
-
 #include "runtime/gemm_model.hpp"
 
 namespace hilt::gemm {
@@ -92,6 +90,31 @@ TEST(GemmModel, EveryDensePlanCanLaunch) {
       }
     }
   }
+}
+
+TEST(GemmModel, NoPartOfKIsEmptyAndTheirSumsFitInScratchMemory) {
+  const Op::Traits kernel{Schedule::Persistent, DType::BF16, DType::BF16, Blocks::None, 128, 128, 64, false};
+  for (int side : {1, 200, 2000, 1 << 30}) {
+    for (int k : {1, 129, 7168, 1 << 30}) {
+      const Problem dense{side, side, k, DType::BF16, DType::BF16, Blocks::None, false, false};
+      for (const Options& options : {estimate(kernel, dense, kH100).options, fit(kernel, dense, {.split = 50})}) {
+        const int steps = ceil_div(k, 64), parts = options.split;
+        EXPECT_LT((parts - 1) * ceil_div(steps, parts), steps);
+        EXPECT_TRUE(parts == 1 || 4.0 * parts * side * side <= 32 << 20);
+      }
+    }
+  }
+  EXPECT_GT(estimate(kernel, {128, 128, 1 << 20, kernel.a, kernel.b, Blocks::None, false, false}, kH100).options.split,
+            8);
+}
+
+TEST(GemmModel, OperandsSwapOnlyUnderASimpleEpilogue) {
+  const Op::Traits kernel{Schedule::Persistent, DType::F32, DType::F32, Blocks::None, 128, 256, 32, true};
+  Problem dense{1024, 8192, 4096, DType::F32, DType::F32, Blocks::None, false, false};
+  dense.b_transposed = dense.tf32 = true;
+  EXPECT_FALSE(estimate(kernel, dense, kH100).options.swap || fit(kernel, dense, {.swap = 1}).swap);
+  dense.swappable = true;
+  EXPECT_TRUE(estimate(kernel, dense, kH100).options.swap);
 }
 
 }  // namespace

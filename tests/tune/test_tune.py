@@ -81,7 +81,8 @@ def test_dispatch_follows_the_shipped_defaults(path):
     path.touch()
     for problem, plan in plans.items():
         with prepared(workload_of(problem), Inputs(copies=1)) as trial:
-            assert dispatched(trial) == {problem: plan} and trial.is_right()
+            followed = dispatched(trial)[problem]
+            assert followed.name == plan.name and set(plan.options) <= set(followed.options) and trial.is_right()
 
 
 @pytest.mark.parametrize("fault", ["wrong", "unwritten", "unlaunchable"])

@@ -44,6 +44,8 @@ def catalogue_of(args: argparse.Namespace) -> Catalogue:
 def plans_for(args: argparse.Namespace, catalogue: Catalogue, problem: str, chosen: Plan | None = None) -> list[Plan]:
     """`chosen` is dispatch's plan, whose options may be tuned ones."""
     wanted = {option: values for flag, option in OPTIONS.items() if (values := getattr(args, flag))}
+    if args.swap_operands and not any(args.swap_operands):
+        wanted["swap"] = [0]
     plans = [chosen if chosen and chosen.name == plan.name else plan for plan in catalogue.estimates(problem)]
     if args.sweep:
         plans = [each for plan in plans for each in catalogue.neighbours(problem, plan)]

@@ -88,6 +88,8 @@ class Catalogue:
             yield changes
             yield [{"stages": stages} for stages in (3, 4, 6, 8, 12, 32)]
             yield [{"width": width} for width in range(full, full // 2, -8)]
+        if "swap" in options:
+            yield [{"swap": 0}, {"swap": 1}]
         if "cluster_m" in options:
             yield [{"cluster_m": m, "cluster_n": n} for m, n in ((1, 1), (2, 1), (1, 2))]
         if down > 2:
@@ -107,8 +109,8 @@ class Catalogue:
         for values in itertools.product(*wanted.values()):
             changes = dict(zip(wanted, values, strict=True))
             each = self.changed(problem, plan, changes)
-            # A kernel without a split or a cluster has one of size 1.
-            if each and all(dict(each.options).get(key, 1) == value for key, value in changes.items()):
+            # A kernel without a split or a cluster has one of size 1, and one that cannot swap does not.
+            if each and all(dict(each.options).get(key, int(key != "swap")) == value for key, value in changes.items()):
                 found.append(each)
         return distinct(found)
 

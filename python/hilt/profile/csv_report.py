@@ -42,7 +42,7 @@ COLUMNS: dict[str, Callable[[Measurement], object]] = {
     "cluster_m": _option("cluster_m", 1),
     "cluster_n": _option("cluster_n", 1),
     "stages": _option("stages"),
-    "swap_operands": _trait("swaps_operands"),
+    "swap_operands": lambda each: bool(_option("swap")(each)) or _trait("swaps_operands")(each),
     **{name: _field(name) for name in ("fast_accum", "swiglu", "taps")},
     "Plan": lambda each: each.plan,
     "Dispatched": lambda each: each.is_dispatched,

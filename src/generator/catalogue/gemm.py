@@ -27,6 +27,10 @@ class Tile:
     fast_accum: bool = False
 
 
+def row_of(m: int, warpgroups: int, stages_by_n: dict[int, int]) -> list[Tile]:
+    return [Tile(m, n, (warpgroups, stages), 64) for n, stages in stages_by_n.items()]
+
+
 FP8 = [Operands(a, b, rare="e5m2" in (a, b)) for a, b in product(("e4m3", "e5m2"), repeat=2)]
 INT8 = [Operands("i8", "i8")]
 BLOCK = [Operands("e4m3", "e4m3", "block")]
@@ -101,29 +105,14 @@ DENSE_SPLIT_TILES = tuple(replace(tile, depth=64) for tile in SPLIT_TILES)
 WIDE_SPLIT_TILES = tuple(Tile(m, 128, depth=64) for m in (16, 32, 64, 96, 128))
 TF32_TILES = (
     *(replace(tile, depth=64) for tile in NARROW_TILES),
-    Tile(128, 192, (2, 4), 64),
-    Tile(128, 256, (2, 4), 64),
+    *row_of(128, 2, {192: 4, 256: 4}),
 )
 DENSE_TILES = (
     *TF32_TILES,
-    Tile(64, 128, (1, 8), 64),
-    Tile(64, 96, (1, 10), 64),
-    *(
-        Tile(128, n, (2, stages), 64)
-        for n, stages in ((80, 7), (96, 7), (112, 6), (144, 5), (160, 5), (176, 4), (208, 4), (224, 4), (240, 4))
-    ),
-    Tile(64, 112, (1, 9), 64),
-    Tile(192, 144, (3, 4), 64),
-    Tile(192, 160, (3, 4), 64),
-    Tile(256, 96, (2, 4), 64),
-    Tile(256, 144, (2, 4), 64),
-    Tile(256, 160, (2, 4), 64),
-    Tile(192, 64, (3, 6), 64),
-    Tile(192, 96, (3, 5), 64),
-    Tile(192, 128, (3, 5), 64),
-    Tile(192, 192, (3, 4), 64),
-    Tile(256, 64, (2, 5), 64),
-    Tile(256, 128, (2, 4), 64),
+    *row_of(64, 1, {80: 11, 96: 10, 112: 9, 128: 8, 144: 7, 160: 7, 192: 6, 256: 5}),
+    *row_of(128, 2, {80: 7, 96: 7, 112: 6, 144: 5, 160: 5, 176: 4, 208: 4, 224: 4}),
+    *row_of(192, 3, {64: 6, 96: 5, 128: 5, 144: 4, 160: 4, 192: 4}),
+    *row_of(256, 2, {64: 5, 128: 4, 144: 4, 160: 4}),
 )
 
 KERNELS = {"mma": ("sm80", "MmaGemm"), "split": ("sm90_split", "SplitGemm")}
@@ -173,4 +162,4 @@ def rows() -> Iterator[Row]:
     yield from group("sm90", "split", "dense_split", TF32, WIDE_SPLIT_TILES[1:4])
     yield from group("sm90", "fp64", "fp32", FP32, DENSE_MMA_TILES)
     yield from group("sm90", "persistent", "dense", DENSE, DENSE_TILES)
-    yield from group("sm90", "persistent", "dense", TF32, TF32_TILES)
+    yield from group("sm90", "persistent", "dense", TF32, [*TF32_TILES, *row_of(64, 1, {128: 8, 256: 5})])

@@ -1,7 +1,7 @@
 // Copies matrices with any strides into aligned, dense rows, which every GEMM kernel can read.
 //
-// Threads write units of 16 bytes. In a dense row, a unit is shifted out of the two aligned ones around it. Any other
-// source is gathered down its columns, and a tile of units turns in shared memory.
+// Threads write units of 16 bytes. They read a dense row along its length, and any other source down its columns, as a
+// tile that turns in shared memory.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ struct Repack {
   static constexpr Family kFamily = F;
   static constexpr Op::Traits kTraits = sizeof(T);
   static constexpr int kMaxThreads = 256;
-  static constexpr int kUnit = 16 / sizeof(T), kPerWord = 4 / sizeof(T);
+  static constexpr int kUnit = 16 / sizeof(T);
   static constexpr int kTileRows = 64, kTileUnits = 8, kTurns = kTileRows * kTileUnits / kMaxThreads;
 
   struct Params {
@@ -29,67 +29,30 @@ struct Repack {
   static constexpr bool is_dense(const Matrix& in) { return in.col_stride == 1; }
   static constexpr int64_t units_of(const Matrix& in) { return ceil_div(in.cols, kUnit); }
 
-  // The first `count` elements, then zeros.
-  static __device__ __forceinline__ uint4 gather(const T* first, int64_t stride, int64_t count) {
-    const int present = max(int64_t{0}, min(int64_t{kUnit}, count));
-    uint32_t elements[kUnit], words[4] = {};
-#pragma unroll
-    for (int i = 0; i < kUnit; ++i) elements[i] = i < present ? first[i * stride] : 0;
-#pragma unroll
-    for (int i = 0; i < kUnit; ++i) words[i / kPerWord] |= elements[i] << i % kPerWord * 8 * sizeof(T);
-    return {words[0], words[1], words[2], words[3]};
-  }
-
-  static __device__ __forceinline__ uint4 shift_out(const T* first) {
-    const int skew = reinterpret_cast<uintptr_t>(first) % 16;
-    const auto* pair = reinterpret_cast<const uint4*>(first - skew / sizeof(T));
-    const uint4 low = pair[0], high = pair[1];
-    uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-    for (int i = 0; i < 6; ++i) words[i] = skew & 8 ? words[i + 2] : words[i];
-#pragma unroll
-    for (int i = 0; i < 5; ++i) words[i] = skew & 4 ? words[i + 1] : words[i];
-    const auto word = [&](int i) { return __funnelshift_r(words[i], words[i + 1], 8 * skew); };
-    return {word(0), word(1), word(2), word(3)};
-  }
-
-  static __device__ __forceinline__ void realign(const Op::Copy& copy, const T* from, T* to, int64_t block) {
-    const Matrix& in = copy.in;
+  static __device__ __forceinline__ void realign(const Matrix& in, const Matrix& out, int64_t block) {
     const int64_t index = block * kMaxThreads + threadIdx.x, row = index / units_of(in);
     const int64_t col = (index - row * units_of(in)) * kUnit;
-    // One choice for the whole warp, which would otherwise wait for memory twice.
-    const bool inside = __all_sync(~0u, col > 0 && col + 2 * kUnit <= in.cols);
-    from += row * in.row_stride + col;
-    prefetch_and_wait<1>(from, 0, [&](int) { return row < in.rows; });
-    if (row >= in.rows) return;
-    *reinterpret_cast<uint4*>(to + row * copy.out.row_stride + col) =
-        inside ? shift_out(from) : gather(from, 1, in.cols - col);
+    prefetch_and_wait<1>(element<T>(in, row, col), 0, [&](int) { return row < in.rows; });
+    const auto unit = Chunk<T, kUnit>::load(in, row, col);
+    if (row < in.rows) unit.template store<Access::Regular>(out, row, col);
   }
 
-  static __device__ __forceinline__ void turn(const Op::Copy& copy, const T* from, T* to, int64_t block) {
-    __shared__ uint4 tile[kTileRows][kTileUnits + 1];
-    const Matrix& in = copy.in;
+  static __device__ __forceinline__ void turn(const Matrix& in, const Matrix& out, int64_t block) {
+    __shared__ Chunk<T, kUnit> tile[kTileRows][kTileUnits + 1];
     const int64_t tiles_down = ceil_div(in.rows, kTileRows), across = block / tiles_down;
-    const int64_t first_row = (block - across * tiles_down) * kTileRows, first_unit = across * kTileUnits;
+    const int64_t first_row = (block - across * tiles_down) * kTileRows, first_col = across * kTileUnits * kUnit;
     const int down = threadIdx.x % kTileRows, along = threadIdx.x / kTileRows * kTurns;
-    const int64_t row = first_row + down, early = (first_unit + along) * kUnit + down % (kTurns * kUnit);
-    prefetch_and_wait<1>(from + row * in.row_stride + early * in.col_stride, 0,
-                         [&](int) { return row < in.rows && early < in.cols; });
-    uint4 units[kTurns];
-#pragma unroll
-    for (int i = 0; i < kTurns; ++i) {
-      const int64_t col = (first_unit + along + i) * kUnit;
-      units[i] =
-          gather(from + row * in.row_stride + col * in.col_stride, in.col_stride, row < in.rows ? in.cols - col : 0);
-    }
-#pragma unroll
-    for (int i = 0; i < kTurns; ++i) tile[down][along + i] = units[i];
+    const int64_t row = first_row + down, col = first_col + along * kUnit, early = col + down % (kTurns * kUnit);
+    prefetch_and_wait<1>(element<T>(in, row, early), 0, [&](int) { return row < in.rows && early < in.cols; });
+    using Units = Chunk<T, kTurns * kUnit>;
+    const int count = row < in.rows ? Units::within(in.cols - col) : 0;
+    *reinterpret_cast<Units*>(&tile[down][along]) = Units::load_spread(in, {row, col, 1, count});
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kTurns; ++i) {
       const int line = (i * kMaxThreads + threadIdx.x) / kTileUnits, unit = threadIdx.x % kTileUnits;
-      if (first_row + line >= in.rows || first_unit + unit >= units_of(in)) continue;
-      reinterpret_cast<uint4*>(to + (first_row + line) * copy.out.row_stride)[first_unit + unit] = tile[line][unit];
+      if (first_row + line < in.rows)
+        tile[line][unit].template store<Access::Regular>(out, first_row + line, first_col + unit * kUnit);
     }
   }
 
@@ -97,13 +60,14 @@ struct Repack {
     const bool second = blockIdx.x >= params.first_blocks;
     const Op::Copy& copy = params.copies[second];
     if (blockIdx.y >= copy.batch) return;
-    const T* from = static_cast<const T*>(copy.in.data) + blockIdx.y * copy.in_batch_stride;
-    T* to = static_cast<T*>(copy.out.data) + blockIdx.y * copy.out_batch_stride;
+    Matrix in = copy.in, out = copy.out;
+    in.data = static_cast<T*>(in.data) + blockIdx.y * copy.in_batch_stride;
+    out.data = static_cast<T*>(out.data) + blockIdx.y * copy.out_batch_stride;
     const int64_t block = blockIdx.x - second * params.first_blocks;
     if (is_dense(copy.in)) {
-      realign(copy, from, to, block);
+      realign(in, out, block);
     } else {
-      turn(copy, from, to, block);
+      turn(in, out, block);
     }
   }
 

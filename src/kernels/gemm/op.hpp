@@ -104,8 +104,9 @@ struct Op {
     DType a, b;
     Blocks blocks;
     int tile_m, tile_n;
-    int depth;        // Elements of K in one step of the pipeline.
-    bool fast_accum;  // Trades accuracy for speed. With fp32 operands, this is TF32.
+    int depth;             // Elements of K in one step of the pipeline.
+    bool fast_accum;       // Trades accuracy for speed. With fp32 operands, this is TF32.
+    bool in_fp64 = false;  // fp32 operands are widened for the fp64 tensor cores.
 
     constexpr bool is_dense() const { return is_float(b); }
     constexpr bool decodes() const { return is_float(a) && !is_dense(); }
@@ -157,8 +158,8 @@ struct Config {
   static constexpr bool kIntegers = A == DType::I8;
   static constexpr int kRowBytesA = row_bytes(A, Depth), kRowBytesB = row_bytes(B, Depth);
 
-  static constexpr Op::Traits traits(Schedule schedule) {
-    return {schedule, A, B, Scales, TileM, TileN, Depth, FastAccum};
+  static constexpr Op::Traits traits(Schedule schedule, bool in_fp64 = false) {
+    return {schedule, A, B, Scales, TileM, TileN, Depth, FastAccum, in_fp64};
   }
 };
 

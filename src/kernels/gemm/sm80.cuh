@@ -19,10 +19,11 @@ template <Family F, class Config, int WarpsM, int WarpsN, int WarpsK,
 struct MmaGemm {
   using Op = gemm::Op;
   static constexpr Family kFamily = F;
-  static constexpr Op::Traits kTraits = Config::traits(Schedule::Mma);
+  static constexpr bool kInFp64 = !std::is_same_v<Fp32Warp<Config, 16, 16, 16>, ScalarWarp<Config, 16, 16, 16>>;
+  static constexpr Op::Traits kTraits = Config::traits(Schedule::Mma, kInFp64);
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN, kDepth = Config::kDepth;
   static constexpr int kMaxThreads = 32 * WarpsM * WarpsN * WarpsK;
-  static constexpr int kMinBlocks = F == Family::Sm90 && kTileM * kTileN <= 64 * 64 ? 3 * 128 / kMaxThreads : 1;
+  static constexpr int kMinBlocks = kInFp64 && kTileM * kTileN <= 64 * 64 ? 3 * 128 / kMaxThreads : 1;
   static constexpr int kWarpM = kTileM / WarpsM, kWarpN = kTileN / WarpsN, kWarpK = kDepth / WarpsK;
   using QuantizedWarp = std::conditional_t<Config::kDecodes, DecodingWarp<F, Config, kWarpM, kWarpN, kWarpK>,
                                            DirectWarp<F, Config, kWarpM, kWarpN, kWarpK>>;
@@ -34,7 +35,7 @@ struct MmaGemm {
   using TileFactors = Factors<kTileM, kTileN>;
   // Steps in fp64 are long, so shared memory does more good as further blocks.
   static constexpr int kStages =
-      std::min<int>(F == Family::Sm90 ? 3 : 6, (max_shared_bytes(Family::Sm80) - sizeof(TileFactors)) / sizeof(Stage));
+      std::min<int>(kInFp64 ? 3 : 6, (max_shared_bytes(Family::Sm80) - sizeof(TileFactors)) / sizeof(Stage));
   static_assert(kStages >= 2);
 
   struct Params {
@@ -69,9 +70,9 @@ struct MmaGemm {
           tile.origin(args.b) + first * args.b.stride + row_bytes(Config::kB, tile.first_col), args.b.stride,
           row_bytes(Config::kB, args.n - tile.first_col), depth);
     } else {
-      return Copier<kTileN, Config::kRowBytesB, kMaxThreads>(kTileN, row_bytes(Config::kB, depth), [&](int col) {
-        return tile.weights(col) + row_bytes(Config::kB, first);
-      });
+      return Copier<kTileN, Config::kRowBytesB, kMaxThreads>(
+          min(args.n - tile.first_col, kTileN) << args.gated(), row_bytes(Config::kB, depth),
+          [&](int col) { return tile.weights(col) + row_bytes(Config::kB, first); });
     }
   }
 

@@ -1,4 +1,4 @@
-"""Sums up what every_kernel.py, HILT_LOG and compute-sanitizer print. Fails on a finding that is not explained."""
+"""Sums up what every_kernel.py, HILT_LOG and compute-sanitizer print. Fails on any finding but one kind."""
 
 import re
 import sys
@@ -31,25 +31,22 @@ class Log:
                 self.other.append(line)
 
 
-def explanation(name, finding):
-    text = " ".join(finding)
-    return next((why for kernel, kind, why in EXPLAINED if re.search(kernel, name) and re.search(kind, text)), None)
+def follows_tma(name, finding):
+    return bool(re.search(STORES_BY_TMA, name) and re.search(READ_BACK, " ".join(finding)))
 
 
 def summarize(lines):
     """Returns the report and whether all is well."""
-    log, explained, faults = Log(lines), defaultdict(set), []
+    log, excused, faults = Log(lines), 0, []
     if "control" in log.said["running"] and not log.findings.pop("control", None):
         faults.append("The tool missed a deliberate fault.")
     for name, findings in log.findings.items():
-        reasons = {explanation(name, finding): finding for finding in findings}
-        if None in reasons:
-            faults += [f"{name}:", *reasons.pop(None)]
-        for why in reasons:
-            explained[why].add(name)
+        real = next((finding for finding in findings if not follows_tma(name, finding)), None)
+        faults += [f"{name}:", *real] if real else []
+        excused += not real
     covered, listed = log.launched & set(log.said["right"]), log.said["listed"]
     faults += [f"not covered: {name}" for name in listed if name not in covered]
-    counts = [f"Harmless, in the problems of {len(names)} kernels: {why}." for why, names in explained.items()]
+    counts = [f"initcheck missed TMA's stores in the problems of {excused} kernels."] if excused else []
     clean = covered - set(log.findings)
     total = f"{len(covered)} of {len(listed)} kernels ran and were right, {len(clean)} without a finding."
     return "\n".join([*log.other, *faults, *counts, total]), bool(covered) and not faults

@@ -36,8 +36,7 @@ struct Kernel {
       const int width = !Vectors ? 8 : sizeof(T) == 2 ? 2 : 4;
       return {args, Strips(rows, args.cols, kChunk, depth, 1, width).downwards()};
     }
-    const int64_t width = Vectors ? 1 : std::min<int64_t>(ceil_div(args.cols, 4), 16);  // So that accesses coalesce.
-    return {args, Strips(rows, args.cols, kChunk, depth, width)};
+    return {args, Strips(rows, args.cols, kChunk, depth, !Vectors && args.cols > 4 ? 2 : 1)};
   }
 };
 

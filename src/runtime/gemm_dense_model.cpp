@@ -146,16 +146,16 @@ double fp64_time(const Spread& spread) {
   const Op::Traits& kernel = spread.kernel;
   const Problem& problem = spread.problem;
   const double area = spread.area();
-  const bool eight_warps = area > 8192 || kernel.depth == 64;
-  const int resident = eight_warps ? 1 : area > 4096 ? 2 : 3;
+  const bool slices_k = kernel.depth > 32, eight_warps = area > 8192 || kernel.depth == 64;
+  const int resident = area > 8192 ? 1 : eight_warps || area > 4096 ? 2 : 3;
+  const double rounds = ceil_div(spread.waves, resident);
   const double warps = (eight_warps ? 8 : 4) * std::min<int64_t>(spread.waves, resident);
-  const double depth =
-      spread.options.split > 1 ? spread.steps * kernel.depth : round_up(problem.k, kernel.depth > 32 ? 32 : 8);
-  const double lines = kernel.tile_m + kernel.tile_n * (1 + 1 * problem.b_transposed);
-  const double loop = spread.waves * depth * (2.79e-6 * area + 2.32e-5 * lines) * (1 + 4.33 / warps);
-  const double through_l2 = 6.9e-7 * spread.blocks * depth * (kernel.tile_m + kernel.tile_n);
-  return 1.69 + 1.82e-4 * area * ceil_div(spread.waves, resident) +
-         slower(slower(loop, through_l2), spread.bytes_of(problem.n) / 2.63e6);
+  const double depth = spread.options.split > 1 ? spread.steps * kernel.depth : round_up(problem.k, slices_k ? 32 : 8);
+  const double work =
+      spread.waves * (3.55e-6 * area + 6.29e-6 * kernel.tile_n * problem.b_transposed) * (1 + 1.52 / warps);
+  const double loop = depth * (work + 0.354 * rounds / kernel.depth);
+  return 1.4 + 1.83e-4 * area * rounds + 0.177 * slices_k * spread.waves +
+         slower(loop, spread.bytes_of(problem.n) / 2.65e6);
 }
 
 Estimate estimate_in_parts(const Op::Traits& kernel, const Problem& problem, int multiprocessors) {

@@ -12,7 +12,7 @@ export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
 
 # All that examples/cpp and the C++ tests launch.
 example_kernels=sm80_quantize_mxfp8_bf16,sm80_dequantize_bf16,sm80_repack,sm80_gemm_bf16_e4m3mx_mma_16x32
-example_kernels+=,sm80_gemm_bf16_bf16_mma_16x32
+example_kernels+=,sm80_dequantize_flat_bf16,sm80_gemm_bf16_bf16_mma_16x32
 
 step() { printf '\n==> [%d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*"; }
 fail() { echo "error: $*" >&2; exit 1; }

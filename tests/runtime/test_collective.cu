@@ -1,7 +1,7 @@
 // What hilt hands to the Blackwell kernels, against CUTLASS's own layouts and checks. No kernel is compiled or run.
 #include <gtest/gtest.h>
 
-#include "hilt/quantize.hpp"
+#include "kernels/cast/swizzle.cuh"
 #include "kernels/gemm/collective.cuh"
 #include "runtime/gemm_collective.hpp"
 
@@ -102,14 +102,11 @@ TYPED_TEST(ScaledCollective, ReadsEachScaleWhereTheSwizzleWritesIt) {
   const auto check = [](auto layout, int rows, int k) {
     const int blocks = ceil_div(k, kLength);
     ASSERT_EQ(cute::cosize(layout), swizzled_size(rows, blocks));
-    for (int row = 0; row < rows; ++row) {
-      for (int block = 0; block < blocks; ++block) {
-        // As docs/formats.md gives it. The tests of hilt.swizzle_scales hold the kernel to the same.
-        const int tile = row / 128 * ceil_div(blocks, 4) + block / 4;
-        const int byte = tile * 512 + row % 32 * 16 + row % 128 / 32 * 4 + block % 4;
-        ASSERT_EQ(layout(row, block * kLength, 0), byte);
-        ASSERT_EQ(layout(row, (block + 1) * kLength - 1, 0), byte);
-      }
+    for (int byte = 0; byte < swizzled_size(rows, blocks); ++byte) {
+      const auto [row, col] = cast::unswizzled(byte / 512, byte % 512 / 4, blocks);
+      const int first = (col + byte % 4) * kLength;
+      ASSERT_EQ(layout(int(row), first, 0), byte);
+      ASSERT_EQ(layout(int(row), first + kLength - 1, 0), byte);
     }
   };
   for (int k : {32, 128, 416, 2880}) {

@@ -40,6 +40,9 @@ class SlicedLoop {
       const auto* scales = reinterpret_cast<const uint8_t*>(memory_.scales + place.buffer * memory_.scale_words);
       product_.template add<kLineBytes>(memory_.wide + offset + slice * kTokens * kLineBytes, 0, memory_.tall + offset,
                                         slice * kRunsDepth, scales + place.step * place.kStepBytes, first_step_);
+      // A barrier's arrival does not wait for loads, so without this TMA could overwrite what they have yet to read.
+      cutlass::arch::fence_view_async_shared();
+      __syncwarp();
       release(ring_.index);
       ring_.advance();
       place.advance(ring_.stages, false);

@@ -164,21 +164,23 @@ void multiply(const Context& context, Product product) {
   const bool gated = product.finish.activation == Activation::Swiglu;
   // A launch counts its tiles in 32 bits.
   const int64_t layers = std::clamp<int64_t>(kMaxExtent / ceil_div(out.rows, 16) / ceil_div(out.cols, 8), 1, kMaxBatch);
-  const gemm::Problem problem{.m = at_most(kMaxExtent, out.rows),
-                              .n = int64_t{at_most(kMaxExtent, out.cols)} << gated,
-                              .k = k,
-                              .a = dtype,
-                              .b = dtype,
-                              .blocks = gemm::Blocks::None,
-                              .gated = gated,
-                              .fast_accum = false,
-                              .tma_output = gemm::is_tma_output(out),
-                              .batch = at_most(layers, batch),
-                              .a_transposed = is_transposed(product.a),
-                              .b_transposed = !gated && is_transposed(product.b),
-                              .tf32 = product.options.tf32 && dtype == DType::F32,
-                              .swappable = is_swappable(product)};
   const Device& device = device_of(context);
+  const gemm::Problem problem{
+      .m = at_most(kMaxExtent, out.rows),
+      .n = int64_t{at_most(kMaxExtent, out.cols)} << gated,
+      .k = k,
+      .a = dtype,
+      .b = dtype,
+      .blocks = gemm::Blocks::None,
+      .gated = gated,
+      .fast_accum = false,
+      .tma_output = gemm::is_tma_output(out),
+      .batch = at_most(layers, batch),
+      .a_transposed = is_transposed(product.a),
+      .b_transposed = !gated && is_transposed(product.b),
+      .tf32 = product.options.tf32 && dtype == DType::F32,
+      .swappable = is_swappable(product),
+      .keeps_k_whole = kernels_of<gemm::SumPartsOp>(device).empty()};  // As a filtered build may.
   const auto [kernel, options] = gemm::select_plan(problem, device);
   const auto layout = [](bool by_columns) { return by_columns ? Source::kColumns : Source::kRows; };
   const bool reads[] = {kernel.traits().reads_transposed_a(), kernel.traits().reads_transposed_b()};

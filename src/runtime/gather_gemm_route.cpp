@@ -16,11 +16,13 @@ bool names_one_of(const Forced& forced, const Device& device) {
   return std::ranges::any_of(kernels_of<Op>(device), [&](auto each) { return forced.name == each.row->name; });
 }
 
-std::optional<Route> forced_route(const Device& device) {
+std::optional<Route> forced_route(const Device& device, DType dtype) {
   const auto forced = forced_kernel(device);
   if (!forced) return {};
   if (names_one_of<RowOp>(*forced, device) || names_one_of<PairOp>(*forced, device)) return Route::Sparse;
-  if (names_one_of<gemm::Op>(*forced, device)) return Route::Dense;
+  for (const auto kernel : kernels_of<gemm::Op>(device)) {
+    if (forced->name == kernel.row->name) return kernel.traits().b == dtype ? Route::Dense : Route::Sparse;
+  }
   if (names_one_of<StepOp<GatheredArgs>>(*forced, device)) return Route::AtOnce;
   return {};
 }
@@ -38,7 +40,7 @@ Route select_route(const Device& device, DType dtype, int64_t m, int64_t n, int6
   const int64_t tiles = ceil_div(m, GatheredArgs::kSide) * ceil_div(n, GatheredArgs::kSide);
   const bool must_split_depth = options.transpose_a && k > 1024 && 4 * tiles < device.multiprocessors;
   if (dtype == DType::F64 || k == 0) return must_split_depth ? Route::Sparse : Route::AtOnce;
-  if (const auto forced = forced_route(device)) return *forced;
+  if (const auto forced = forced_route(device, dtype)) return *forced;
 
   // Sizes that are not whole runs cost the other routes a copy.
   const bool ragged = (n | (options.transpose_a ? m : k)) % kRun;

@@ -16,7 +16,7 @@ from helpers import (
     product_operands,
     tf32_allowed,
 )
-from hilt import QuantizedTensor, kernels, scaled_mm
+from hilt import QuantizedTensor, dequantize, kernels, linear, scaled_mm
 
 import torch
 from generator import catalogue
@@ -157,3 +157,17 @@ def test_a_forced_kernel_that_cannot_run_is_refused(name, options, message):
     with pytest.raises(ValueError, match=message), kernels.force(name, **options):
         scaled_mm(*operands)
     assert_exact_product(operands)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if re.search(r"gemm_bf16_(e\dm\d|i8)\w*_split", name)])
+def test_a_stage_is_not_refilled_while_it_is_read(name):
+    """Many blocks on each multiprocessor slow shared loads, and operands in L2 refill a short pipeline fast."""
+    skip_if_absent(name)
+    b, blocks = re.search(r"bf16_(e\dm\d|i8)(\w*?)_split", name).groups()
+    x = integers(1024, 2304, device="cuda", dtype=torch.bfloat16)
+    weight = exact_quantized(format_of(b, blocks), 6144, 2304, "cuda", DTYPES[b])
+    expected = (x.double() @ dequantize(weight).double().t()).float()
+    with kernels.force(name, split=1, stages=2):
+        assert all(
+            torch.equal(linear(x, weight, input_format=None, out_dtype=torch.float32), expected) for _ in range(30)
+        )

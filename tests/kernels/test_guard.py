@@ -87,7 +87,8 @@ def test_faulty_kernels_are_reported_once_and_replaced(runs, fault, cause):
     used, log, launched_again = products(runs["products", fault])
     assert set(map(kernels.family_of, used)) <= {"sm80", "sm89"}
     reported = re.findall(rf"(\w+) failed its proof on GPU 0: .*{cause}.*HILT_FAMILY=sm89", log)
-    assert sorted(reported) == sorted(set(products(runs["products", None])[0]))
+    # Choosing how to decode also proves a kernel of the way that is not taken.
+    assert len(set(reported)) == len(reported) and set(reported) >= set(products(runs["products", None])[0])
     assert launched_again == used[len(used) // 2 :]
 
 

@@ -181,3 +181,17 @@ def test_tables(device):
     assert spconv.functional.sparse_add(x.select_by_index(x.indices[:, 0] == 1), x).indices is x.indices
     with pytest.raises(ValueError, match="indices differ"):
         spconv.AddTable()([x, other])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("pool", [spconv.SparseGlobalMaxPool, spconv.SparseGlobalAvgPool])
+def test_an_exported_global_pool_keeps_its_gradient(pool, strict):
+    class Pooled(pool):
+        def forward(self, features, indices):
+            return super().forward(spconv.SparseConvTensor(features, indices, [4, 4, 4], 2))
+
+    indices = torch.tensor([[0, 0, 0, 0], [0, 1, 1, 1], [1, 1, 1, 1], [1, 2, 1, 1]], dtype=torch.int32)
+    features = torch.randn(4, 2, requires_grad=True)
+    exported = torch.export.export(Pooled(), (features.detach(), indices), strict=strict).module()
+    ours, eager = (torch.autograd.grad(each(features, indices).sum(), features)[0] for each in (exported, Pooled()))
+    assert torch.equal(ours, eager) and ours.sum() == 4

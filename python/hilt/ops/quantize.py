@@ -117,7 +117,7 @@ def amax(x: Tensor) -> Tensor:
 
 
 def static_scale(scale: float, x: Tensor) -> Tensor:
-    check.instance("x", x, Tensor, "a torch.Tensor")
+    check.tensor("x", x, check.FLOATS)
     if not 0 <= scale <= torch.finfo(torch.float32).max:
         raise ValueError(f"scale is {scale}, but must be a finite fp32 value that is not negative")
     if torch.compiler.is_compiling():  # There, new_full would need a new graph for each value.

@@ -127,24 +127,26 @@ class _Pooling(torch.autograd.Function):
         return _only_representatives(grad, ctx.back.repeated_inputs), None, None, None
 
 
-class _GlobalPooling(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, features: Tensor, samples: Tensor, batch_size: int, average: bool) -> Tensor:
-        out: Tensor
-        out, counts = ops.global_pool_op(features, samples, batch_size, average)
-        ctx.save_for_backward(samples, counts, *(() if average else (features, out)))
-        return out
+def _remember_samples(ctx: Any, inputs: tuple[Tensor, Tensor, int, bool], output: tuple[Tensor, Tensor]) -> None:
+    (features, samples, _, average), (out, counts) = inputs, output
+    ctx.save_for_backward(samples, counts, *(() if average else (features, out)))
 
-    @staticmethod
-    @gradients.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        samples, counts, *maxima = ctx.saved_tensors
-        rows, shares = samples.clamp(0, grad.shape[0] - 1), grad.to(sum_dtype(grad.dtype)) / counts
-        if not maxima:
-            return shares.to(grad.dtype).index_select(0, rows), None, None, None
-        wins = maxima[0] == maxima[1].index_select(0, rows)  # Equal maxima share the gradient.
-        shares = shares / ops.global_pool_op(wins.to(shares.dtype), samples, grad.shape[0], True)[0]
-        return shares.to(grad.dtype).index_select(0, rows) * wins, None, None, None
+
+@gradients.once_differentiable
+def _unpool_samples(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    samples, counts, *maxima = ctx.saved_tensors
+    rows, shares = samples.clamp(0, grad.shape[0] - 1), grad.to(sum_dtype(grad.dtype)) / counts
+    if not maxima:
+        return shares.to(grad.dtype).index_select(0, rows), None, None, None
+    wins = maxima[0] == maxima[1].index_select(0, rows)  # Equal maxima share the gradient.
+    shares = shares / ops.global_pool_op(wins.to(shares.dtype), samples, grad.shape[0], True)[0]
+    return shares.to(grad.dtype).index_select(0, rows) * wins, None, None, None
+
+
+# On the op, so that it survives torch.export.
+torch.library.register_autograd(
+    "hilt::sparse_global_pool", lambda ctx, grad, _: _unpool_samples(ctx, grad), setup_context=_remember_samples
+)
 
 
 class _SumRows(torch.autograd.Function):
@@ -161,7 +163,6 @@ class _SumRows(torch.autograd.Function):
 
 _differentiable_convolution: Callable[..., Tensor] = _Convolution.apply
 _differentiable_pooling: Callable[..., Tensor] = _Pooling.apply
-_differentiable_global_pooling: Callable[..., Tensor] = _GlobalPooling.apply
 differentiable_sum_rows: Callable[[Tensor, Tensor, int], Tensor] = _SumRows.apply
 
 
@@ -206,7 +207,6 @@ def pool(features: Tensor, map: SparseMap, average: bool) -> Tensor:
 
 
 def pool_samples(features: Tensor, samples: Tensor, batch_size: int, average: bool) -> Tensor:
-    if gradients.wanted(features):
-        return _differentiable_global_pooling(features, samples, batch_size, average)
+    gradients.wanted(features)  # Refuses forward mode.
     out: Tensor = ops.global_pool_op(features, samples, batch_size, average)[0]
     return out

@@ -172,6 +172,7 @@ template <Family F, class Config, int Rows, int Cols, int Depth>
 class DecodingWarp : public WarpTile<Config, Rows, Cols, Depth> {
   using Base = WarpTile<Config, Rows, Cols, Depth>;
   using Product = RunProduct<Config, Rows, Cols, Config::kDepth>;
+  static_assert(Depth % kRunsDepth == 0 && Cols % 16 == 0);
 
  public:
   static __device__ constexpr float factor() { return Decoding<Config>::factor(); }

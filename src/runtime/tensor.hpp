@@ -19,7 +19,4 @@ inline Matrix rows_of(Matrix matrix, int64_t first, int64_t count) {
   return matrix;
 }
 
-// The step between rows of scales as the kernels want it: zero when one row of them serves every row.
-inline int64_t scale_stride(const Matrix& scale) { return scale.rows == 1 ? 0 : scale.row_stride; }
-
 }  // namespace hilt

@@ -70,7 +70,13 @@ Plan forced_plan(const Forced& forced, Kernel<Op> kernel, const Problem& problem
 // An entry outlives the options that a later release drops, but not its kernel.
 Plan tuned_plan(const Problem& problem, const Device& device) {
   const std::string key = tuning::key_of(problem);
-  for (Forced& request : tuning::requests_for(device, key)) {
+  std::vector<Forced> requests = tuning::requests_for(device, key);
+  if (requests.empty() && problem.m < 16) {  // An entry for 16 tokens serves fewer that have none of their own.
+    Problem rounded = problem;
+    rounded.m = 16;
+    requests = tuning::requests_for(device, tuning::key_of(rounded));
+  }
+  for (Forced& request : requests) {
     const Kernel<Op>* kernel = kernel_named(request.name, device);
     if (!kernel || (request.option("swap", 0) && !problem.swappable)) continue;
     std::erase_if(request.options, [](const auto& option) { return !option_named(option.first); });

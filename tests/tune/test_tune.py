@@ -72,6 +72,16 @@ def test_an_entry_applies_to_its_own_problem_and_while_its_kernel_exists(path):
             assert kernels.last() == expected if wanted else kernels.last() != PORTABLE
 
 
+def test_an_entry_for_16_tokens_of_fp4_weights_serves_fewer(path):
+    x, name = torch.ones(16, 512, device="cuda", dtype=torch.bfloat16), "sm80_gemm_bf16_e2m1nv_mma_16x32"
+    weight = hilt.quantize(x, "nvfp4")
+    (problem,) = run(lambda: hilt.linear(x, weight))
+    file.save(path, libraries().ask("hilt_tuning_gpu", 0), problem, Plan(name), "")
+    kernels.use_tuning(path)
+    hilt.linear(x[:1], weight)
+    assert kernels.last() == name
+
+
 def test_dispatch_follows_the_shipped_defaults(path):
     gpu = libraries().ask("hilt_tuning_gpu", 0)
     entries = [[part.strip() for part in line.split("#")[0].split("|")] for line in DEFAULTS.read_text().splitlines()]

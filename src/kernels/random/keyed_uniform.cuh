@@ -27,27 +27,34 @@ struct KeyedUniform {
 
   struct Params : Op::Args {
     Strips strips;
+    bool regular;
   };
+
+  template <cast::Access A>
+  static __device__ __forceinline__ void fill(const Params& params, const Share& share) {
+    const uint64_t key = static_cast<const uint64_t*>(params.keys.data)[share.row * params.keys.stride];
+    const auto uniform = [](uint32_t word) { return __float_as_uint(static_cast<float>(word >> 8) * 0x1p-24f); };
+    for (int i = 0; share.has(i); ++i) {
+      const uint4 words = philox(static_cast<uint64_t>(share.col_of(i)) / kChunk, key);
+      const cast::Chunk<float, kChunk> values{uniform(words.x), uniform(words.y), uniform(words.z), uniform(words.w)};
+      values.template store<A>(params.out, share.row, share.col_of(i));
+    }
+  }
 
   static __device__ __forceinline__ void run(const Params& params) {
     const Share share = params.strips.share(blockIdx.x);
     release_next_kernel();
     wait_for_previous_kernel();
     if (!share.has(0)) return;
-    const uint64_t key = static_cast<const uint64_t*>(params.keys.data)[share.row * params.keys.stride];
-    const auto uniform = [](uint32_t word) { return __float_as_uint(static_cast<float>(word >> 8) * 0x1p-24f); };
-    for (int i = 0; share.has(i); ++i) {
-      const uint4 words = philox(static_cast<uint64_t>(share.col_of(i)) / kChunk, key);
-      const cast::Chunk<float, kChunk> values{uniform(words.x), uniform(words.y), uniform(words.z), uniform(words.w)};
-      values.store(params.out, share.row, share.col_of(i));
-    }
+    params.regular ? fill<cast::Access::Regular>(params, share) : fill<cast::Access::Any>(params, share);
   }
 
   static cudaError_t launch(const Op::Args& args, const Queue& queue) {
     const auto [rows, cols] = std::pair(args.out.rows, args.out.cols);
     const int depth = std::clamp<int64_t>(rows * cols / kChunk / (1024 * queue.multiprocessors), 1, kDepth);
     const Strips strips(rows, cols, kChunk, depth, std::min<int64_t>(ceil_div(cols, kChunk), 8));
-    return launch_kernel<KeyedUniform>({strips.blocks(kMaxThreads), kMaxThreads}, Params{args, strips}, queue);
+    return launch_kernel<KeyedUniform>({strips.blocks(kMaxThreads), kMaxThreads},
+                                       Params{args, strips, cast::is_regular(args.out, kChunk)}, queue);
   }
 };
 

@@ -359,7 +359,15 @@ def sparse_training_norm(draw, m, n, k):
     dtype, inputs, outputs = draw.float_dtype(), channels(k), channels(n)
     layers = spconv.SparseSequential(spconv.SubMConv3d(inputs, outputs, 3, bias=False), nn.BatchNorm1d(outputs))
     tolerance = 8 * max(torch.finfo(dtype).eps, 2e-5)
-    return sparse_case(layers.to(dtype), *cloud(draw, m and m + 50, inputs, dtype, 3), tolerance)
+    drawn = sparse_case(layers.to(dtype), *cloud(draw, m and m + 50, inputs, dtype, 3), tolerance)
+
+    def reference(layers, features, indices):
+        """The gradient of PyTorch's 16-bit norm on the CPU is too coarse for an oracle."""
+        wide = copy.deepcopy(layers)
+        wide[1].float()
+        return [each.to(dtype) for each in tree_leaves(drawn.call(wide, features, indices))]
+
+    return Case(drawn.call, reference, drawn.operands, tolerance)
 
 
 @case
